@@ -1,11 +1,15 @@
 """Commands that work on this machine's chips and data."""
 
 import dataclasses
+import json
 import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
+from importlib import metadata
 from pathlib import Path
+from platform import python_version
 from typing import Any, TypeVar
 
 import click
@@ -15,6 +19,8 @@ from app.settings import Settings
 from tpu.errors import EmbeddingError, StartupError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_REPORTED_PACKAGES = ("tpu-embedding-server", "jax", "jaxlib", "numba", "numpy")
 
 
 def setting_flags(*names: str) -> Callable[[Command], Command]:
@@ -65,20 +71,33 @@ def serve(**flags: Any) -> None:
 
 @click.command()
 @setting_flags("platform", "memory_limit")
-def selftest(platform: Any, memory_limit: int | None) -> None:
-    """Check every kernel against NumPy on this machine's chips."""
+@click.option(
+    "--programs/--no-programs",
+    default=None,
+    help="Compile every program for large tables, and check its memory.  [default: off on a CPU]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a report to attach to a bug.")
+def selftest(platform: Any, memory_limit: int | None, programs: bool | None, as_json: bool) -> None:
+    """Check the kernels' answers and the programs' memory on this machine's chips."""
     from tpu.runtime.node import Node, NodeOptions
-    from tpu.selftest import run_selftest
+    from tpu.selftest.report import Report, run_selftest
 
     node = Node(NodeOptions(platform=platform, memory_limit_bytes=memory_limit))
-    with plain_failures():
-        try:
-            node.initialize()
-            passed = run_selftest(node, click.echo)
-        finally:
-            node.close_host()
-    if not passed:
-        raise click.ClickException("A kernel disagrees with NumPy. Do not serve from this machine.")
+    try:
+        node.initialize()
+        report = run_selftest(node, partial(click.echo, err=as_json), programs=programs)
+    except StartupError as error:
+        report = Report(fault=str(error))
+    finally:
+        node.close_host()
+    if as_json:
+        versions = {name: metadata.version(name) for name in _REPORTED_PACKAGES}
+        head = {"passed": not report.failures, "versions": versions | {"python": python_version()}}
+        click.echo(json.dumps(head | dataclasses.asdict(report), indent=2))
+    if report.failures:
+        raise click.ClickException(
+            report.fault or f"{report.failures} check(s) failed. Do not serve from this machine."
+        )
 
 
 @click.command("load-backup")

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.stages import Compiled
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.stages import Compiled, Lowered, Traced
 
 from tpu.errors import StartupError
 from tpu.runtime.machine import usable_cores
@@ -100,8 +100,8 @@ def _spec(sharded: bool) -> PartitionSpec:
     return jax.P(CHIPS) if sharded else jax.P()
 
 
-@lru_cache(_RECENT_PROGRAMS)
-def _compile(program: Program, mesh: Mesh) -> Compiled:
+def trace(program: Program, mesh: Mesh | AbstractMesh) -> Traced:
+    """The program on every chip of the mesh. An abstract mesh needs no chips."""
     arguments = program.arguments()
     result_specs = tuple(_spec(sharded) for sharded in program.sharded_results())
 
@@ -132,7 +132,12 @@ def _compile(program: Program, mesh: Mesh) -> Compiled:
         )
         for operand in arguments
     ]
-    lowered = jitted.lower(*shapes)
+    return jitted.trace(*shapes)
+
+
+@lru_cache(_RECENT_PROGRAMS)
+def _compile(program: Program, mesh: Mesh) -> Compiled:
+    lowered: Lowered = trace(program, mesh).lower()
     platform = mesh.devices.flat[0].platform
     if platform == "gpu" and jax.distributed.is_initialized():
         # Processes would share the tuning, and wait for one that found the program in its cache.

@@ -1,8 +1,9 @@
-"""Checks every kernel of both executors against NumPy, on whatever hardware the node found."""
+"""Checks every kernel of an executor against NumPy."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
@@ -12,7 +13,6 @@ from tpu.arrays import Floats, Stored
 from tpu.engine.optimizers import OPTIMIZERS, Optimizer
 from tpu.executors.interface import Buffer, Executor, Gather, Pool
 from tpu.executors.row_format import Dtype, RowFormat
-from tpu.runtime.node import Node
 
 # Rows that share a line, and rows that span several.
 _DIMS = (48, 200)
@@ -25,45 +25,38 @@ class Mismatch(Exception):
     """A kernel's answer is not NumPy's."""
 
 
-def run_selftest(node: Node, echo: Callable[[str], None]) -> bool:
-    """Prints the chips, then a line for each table and optimizer. True if all is well."""
-    for chip in node.chips():
-        echo(
-            f"chip {chip.ordinal}: {chip.kind} ({node.platform}), global id {chip.global_id}, "
-            f"{chip.memory_limit_bytes / 2**30:.1f} GiB for tables"
+@dataclass(frozen=True, kw_only=True)
+class KernelCheck:
+    placement: str
+    name: str
+    milliseconds: dict[str, float]
+    """For each stage that finished."""
+    fault: str | None
+
+
+def check_kernels(executor: Executor[Any]) -> Iterator[KernelCheck]:
+    """One check for each row format and each optimizer."""
+    for name, check in _checks(executor):
+        timer, fault = _Timer(), None
+        try:
+            check(timer)
+        except Exception as error:
+            fault = f"{timer.stage}: {error}"
+        yield KernelCheck(
+            placement=executor.placement, name=name, milliseconds=timer.milliseconds, fault=fault
         )
-    failures = 0
-    for executor in (node.host, node.device):
-        echo(f"{executor.describe()}; {executor.memory.limit_bytes / 2**30:.1f} GiB for tables")
-        for name, check in _checks(executor):
-            timer = _Timer()
-            try:
-                check(timer)
-            except Exception as error:
-                failures += 1
-                echo(f"  FAILED  {name:<17} {timer.stage}: {error}")
-            else:
-                echo(f"  ok      {name:<17} {timer}")
-    if fault := node.fault():
-        failures += 1
-        echo(f"  FAILED  {fault}")
-    echo(f"{failures} check(s) failed." if failures else "Every kernel agrees with NumPy.")
-    return not failures
 
 
 class _Timer:
     def __init__(self) -> None:
         self.stage = "start"
-        self._seconds: dict[str, float] = {}
+        self.milliseconds: dict[str, float] = {}
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
         self.stage, start = stage, time.perf_counter()
         yield
-        self._seconds[stage] = time.perf_counter() - start
-
-    def __str__(self) -> str:
-        return "ms: " + ", ".join(f"{stage} {s * 1e3:.1f}" for stage, s in self._seconds.items())
+        self.milliseconds[stage] = round((time.perf_counter() - start) * 1e3, 1)
 
 
 def _checks(executor: Executor[Any]) -> Iterator[tuple[str, Callable[[_Timer], None]]]:

@@ -1,0 +1,1 @@
+"""What `tpu-embed selftest` checks on the hardware that it finds."""

@@ -1,0 +1,71 @@
+"""The memory that a program takes on each chip, as the chips' own compiler reports it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jax.stages import Compiled
+
+from tpu.runtime.clique import Clique
+from tpu.runtime.program import Program
+from tpu.selftest.served import LARGER_BY, MIB, Served
+
+# A GPU's autotuner may pick a kernel with 32 MiB of scratch in one compilation and not the next.
+# The smallest array of a table, `int8` scales beside rows of 256 bytes, grows by 48 MiB.
+_MOST_GROWTH_BYTES = 40 * MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    kind: str
+    subject: str
+    bucket: str
+    temporary_bytes: int = 0
+    growth_bytes: int = 0
+    """What it takes more on the larger table, in temporaries and results that are no table."""
+    aliased_bytes: int = 0
+    """Arguments whose memory the results reuse."""
+    fault: str | None = None
+
+
+def measure(clique: Clique, served: Served) -> Footprint:
+    """Compiles, and runs and allocates nothing. What the compiler refuses is a fault."""
+    named = Footprint(kind=served.kind, subject=served.subject, bucket=served.bucket)
+    programs = [served.program, served.on_larger_table or served.program]
+    try:
+        clique.hold(programs)
+    except Exception as error:
+        return replace(named, fault=f"does not compile: {error}")
+    compiled = [clique.compiled(program) for program in programs]
+    clique.release(programs)
+
+    temporary, aliased, _ = _memory(compiled[0])
+    taken, taken_on_larger = (
+        temporaries + (0 if served.makes_table else new_results)
+        for temporaries, _, new_results in map(_memory, compiled)
+    )
+    growth, in_place = taken_on_larger - taken, _in_place_bytes(served.program)
+    fault = None
+    if aliased < in_place:
+        fault = f"aliases {aliased:,} of the {in_place:,} bytes that it must update in place"
+    elif growth > _MOST_GROWTH_BYTES:
+        fault = f"takes {growth / MIB:,.0f} MiB more on a table {LARGER_BY} times the size"
+    return replace(
+        named, temporary_bytes=temporary, growth_bytes=growth, aliased_bytes=aliased, fault=fault
+    )
+
+
+def _memory(compiled: Compiled) -> tuple[int, int, int]:
+    """Bytes of temporaries, of aliased results, and of the other results."""
+    memory = compiled.memory_analysis()
+    assert memory is not None
+    aliased = memory.alias_size_in_bytes
+    return memory.temp_size_in_bytes, aliased, memory.output_size_in_bytes - aliased
+
+
+def _in_place_bytes(program: Program) -> int:
+    return sum(
+        math.prod(operand.shape) * np.dtype(operand.dtype).itemsize
+        for operand in program.arguments()
+        if operand.donated or (program.alters_table and operand.sharded)
+    )
