@@ -31,3 +31,16 @@ conda_forge() {
     fi
     PATH="$prefix/bin:$PATH"
 }
+
+# pinned_venv VERSION VENV PIP_ARGUMENT...  installs, for that Python, the versions that it is pinned to.
+pinned_venv() {
+    local version=$1 venv=$2
+    shift 2
+    if [[ ! -x $venv/bin/pip ]]; then
+        "python$version" -c 'import ensurepip' 2>/dev/null ||
+            conda_forge "python${version/./}" "python=$version"
+        "python$version" -m venv --clear "$venv"
+    fi
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
+        --constraint requirements.txt "$@"
+}

@@ -1,6 +1,8 @@
 """Loads libtpu as a compiler only. `make tpu-compile` runs this folder."""
 
 import os
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 
@@ -17,21 +19,31 @@ os.environ.update(
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
-        "--formats",
-        type=int,
-        default=6,
-        help="formats a generation: 2 reach every dim and dtype, 6 every format, 24 are all",
+        "--fingerprints", type=Path, help="a file to write if every program passes on every slice"
     )
 
 
-def pytest_terminal_summary(terminalreporter) -> None:
-    from importlib.metadata import version
-
+def pytest_terminal_summary(terminalreporter, exitstatus, config) -> None:
     findings: dict[str, list] = {}
     for report in terminalreporter.getreports("passed"):
         for name, value in report.user_properties:
             findings.setdefault(name, []).append(value)
-    terminalreporter.section(f"JAX {version('jax')}, libtpu {version('libtpu')}")
+    compiled = findings.pop("compiled", [])
+    terminalreporter.section(f"JAX {metadata.version('jax')}, libtpu {metadata.version('libtpu')}")
     for name, values in sorted(findings.items()):
-        summary = max(values) if isinstance(values[0], float) else ", ".join(values)
+        summary = max(values) if isinstance(values[0], float) else ", ".join(dict.fromkeys(values))
         terminalreporter.line(f"{name}: {summary}")
+    if exitstatus == pytest.ExitCode.OK and config.getoption("--fingerprints"):
+        write_fingerprints(config.getoption("--fingerprints"), compiled)
+
+
+def write_fingerprints(file: Path, compiled: list) -> None:
+    from suites.tpu_compile.slices import every_case
+    from suites.tpu_lowering.listed import KINDS
+    from suites.tpu_lowering.record import fingerprint_of_kind
+
+    if set(compiled) == set(every_case()):
+        jax, libtpu = metadata.version("jax"), metadata.version("libtpu")
+        file.write_text(
+            "".join(f"{jax} {kind} {fingerprint_of_kind(kind)} libtpu-{libtpu}\n" for kind in KINDS)
+        )
