@@ -47,11 +47,12 @@ def test_a_pass_rewrites_the_record(tpu_compile):
 @pytest.mark.parametrize(
     ("arguments", "environment", "status", "message"),
     [
-        (["-k", "not v6e"], {}, 0, "the record stays as it was"),
+        (["-k", "test_a_program"], {}, 0, "the record stays as it was"),
+        (["--collect-only"], {}, 0, "the record stays as it was"),
         ([], {"REFUSED": "312 v6e:2x2"}, 1, "the compiler refuses"),
         ([], {"PIP_STATUS": "1"}, 1, "Nothing was compiled"),
     ],
-    ids=["a part", "a failure with the second JAX", "no compiler"],
+    ids=["a part", "none", "a failure with the second JAX", "no compiler"],
 )
 def test_nothing_less_does(tpu_compile, arguments, environment, status, message):
     *outcome, output = tpu_compile(*arguments, **environment)

@@ -33,7 +33,8 @@ def pytest_terminal_summary(terminalreporter, exitstatus, config) -> None:
     for name, values in sorted(findings.items()):
         summary = max(values) if isinstance(values[0], float) else ", ".join(dict.fromkeys(values))
         terminalreporter.line(f"{name}: {summary}")
-    if exitstatus == pytest.ExitCode.OK and config.getoption("--fingerprints"):
+    nothing_left_out = not terminalreporter.stats.keys() & {"deselected", "skipped"}
+    if exitstatus == pytest.ExitCode.OK and nothing_left_out and config.getoption("--fingerprints"):
         write_fingerprints(config.getoption("--fingerprints"), compiled)
 
 

@@ -23,8 +23,8 @@ done
 
 if [[ -f $passed/.venv-tpu311 && -f $passed/.venv-tpu312 ]]; then
     cat "$passed"/.venv-tpu31{1,2} >suites/tpu_compile/record.txt
-    echo "Rewrote suites/tpu_compile/record.txt. Commit it, with the table in docs/accelerators.md" \
-        "that .ci/suites/tpu-lowering now asks for."
+    echo "Rewrote suites/tpu_compile/record.txt. Commit it, with the changes to the docs that" \
+        ".ci/suites/tpu-lowering now asks for."
 else
-    echo "Only some programs were compiled, so the record stays as it was."
+    echo "Part of the suite was left out, so the record stays as it was."
 fi

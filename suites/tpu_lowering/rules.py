@@ -16,10 +16,8 @@ LANES = 128
 LEAST_RESIDENT_BYTES = 16 * MIB
 
 SHARD_MAP = "sdy.manual_computation"
-PASS_ON = {
-    *("func.call", "func.return", "sdy.return"),
-    *("stablehlo.while", "stablehlo.case", "stablehlo.if", "stablehlo.return"),
-}
+# Not a conditional, whose branches need not agree on where a table that they return lies.
+PASS_ON = {"func.call", "func.return", "sdy.return", "stablehlo.while", "stablehlo.return"}
 READ = {"stablehlo.gather", "stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.dot_general"}
 WRITE = {"stablehlo.scatter", "stablehlo.dynamic_update_slice"}
 MAKE = {"stablehlo.broadcast_in_dim", "stablehlo.pad"}
@@ -82,7 +80,13 @@ class Inspection:
         }
 
     def faults(self) -> list[str]:
-        rules = (self._mesh_edge, self._tables_touched, self._collectives, self._types_and_calls)
+        rules = (
+            self._mesh_edge,
+            self._tables_touched,
+            self._whole_lines,
+            self._collectives,
+            self._types_and_calls,
+        )
         return list(dict.fromkeys(fault for rule in rules for fault in rule()))
 
     def collectives(self) -> list[ir.Operation]:
@@ -165,6 +169,20 @@ class Inspection:
                 must_be_small = operands + results
             for value in filter(self._is_table, must_be_small):
                 yield f"table-sized: {operation.name} on {value.type}"
+
+    def _whole_lines(self) -> Iterator[str]:
+        for operation in self.all:
+            if operation.name == "stablehlo.gather":
+                width = list(ir.DenseI64ArrayAttr(operation.attributes["slice_sizes"]))[-1:]
+            elif operation.name == "stablehlo.scatter":
+                numbers = str(operation.attributes["scatter_dimension_numbers"])
+                is_window = "update_window_dims" in numbers
+                width = list(shape_of(operation.operands[-1]))[-1:] if is_window else [1]
+            else:
+                continue
+            table = operation.operands[0]
+            if self._is_table(table) and width != [shape_of(table)[-1]]:
+                yield f"part of a line: {operation.name} on {table.type}"
 
     def _collectives(self) -> Iterator[str]:
         for operation in self.collectives():

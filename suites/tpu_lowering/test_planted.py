@@ -75,6 +75,10 @@ def in_a_loop(table, slots):
     return lax.fori_loop(0, slots[0], lambda _, lines: jax.jit(jnp.flip)(lines), table)[slots]
 
 
+def in_a_branch(table, slots):
+    return lax.cond(slots[0] > 0, scatter, lambda lines, _: lines, table, slots)
+
+
 SOUND = {
     "gather": planted(gather),
     "scatter": planted(scatter, DONATED),
@@ -98,6 +102,14 @@ FAULTY = {
         "table-sized: stablehlo.reshape",
         by_platform(cpu=few_lines, tpu=reshaped),
     ),
+    "in a branch": ("table-sized: stablehlo.case", planted(in_a_branch, DONATED)),
+    "gathered words": ("part of a line", planted(lambda t, s: t[s[:, None], s[None, :128]])),
+    "gathered halves": ("part of a line", planted(lambda t, s: t[s, :64])),
+    "scattered words": (
+        "part of a line",
+        planted(lambda t, s: t.at[s[:, None], s[None, :128]].set(1), DONATED),
+    ),
+    "scattered halves": ("part of a line", planted(lambda t, s: t.at[s, :64].set(1), DONATED)),
     "all-gather": ("collective", planted(lambda t, s: lax.all_gather(t, CHIPS, tiled=True)[s])),
     "all-reduce": ("collective", planted(lambda t, s: lax.psum(t, CHIPS)[s])),
     "permute": ("collective", planted(lambda t, s: lax.ppermute(t, CHIPS, [(0, 1)])[s])),
@@ -212,7 +224,7 @@ def test_a_table_that_is_resharded(where, chips):
 def test_reading_the_old_table_after_a_write_shows_only_in_the_cpu_compilers_memory():
     def write_then_read(table, slots):
         written = scatter(table, slots)
-        return written, table[written[slots, 0]]
+        return written, table[written[slots][:, 0]]
 
     served, larger = (
         planted(write_then_read, DONATED._replace(shape=(lines, 128)), (True, True))

@@ -23,7 +23,7 @@ from suites.tpu_lowering.listed import (
 )
 from suites.tpu_lowering.rules import Inspection
 from tpu.executors.xla.layout import Layout
-from tpu.runtime.clique import Clique
+from tpu.runtime.clique import Clique, trace
 from tpu.runtime.program import Program
 from tpu.selftest.footprint import measure
 
@@ -31,12 +31,15 @@ ROOT = Path(__file__).parents[2]
 TRACED = (
     "executors/xla/programs/*.py",
     "executors/xla/catalog.py",
+    "executors/xla/chunks.py",
     "executors/xla/layout.py",
+    "executors/xla/tuning.py",
+    "runtime/program.py",
     "engine/optimizers/*.py",
 )
 ASKS_FOR_THE_PLATFORM = {
     *("default_backend", "get_backend", "devices", "local_devices", "device_count"),
-    *("platform", "device_kind", "environ", "getenv"),
+    *("platform", "platform_dependent", "device_kind", "environ", "getenv"),
 }
 
 
@@ -89,10 +92,11 @@ def platform_questions(source):
     return names & ASKS_FOR_THE_PLATFORM
 
 
-def test_no_program_asks_python_for_the_platform():
-    """Here the answer is "cpu", so the TPU's branch would go unseen. Branch on the tuning."""
+def test_no_program_asks_for_the_platform():
+    """Python and the CPU's compiler would answer "cpu", and skip the TPU's branch. Use a tuning."""
     assert platform_questions("x = a if jax.default_backend() == 'tpu' else b")
     assert platform_questions("from jax import devices")
+    assert not platform_questions(inspect.getsource(trace))
     for pattern in TRACED:
         files = list((ROOT / "tpu").glob(pattern))
         assert files

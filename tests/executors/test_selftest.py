@@ -70,6 +70,14 @@ def test_programs_are_compiled_on_an_accelerator_and_not_on_a_cpu(no_kernels):
     assert lines[-1].startswith(f"All {len(result.programs)} programs compile")
 
 
+def test_a_compiler_that_reports_no_memory_proves_nothing(monkeypatch, no_kernels):
+    monkeypatch.setattr(report, "served_programs", lambda *args: served_programs(*args)[-1:])
+    monkeypatch.setattr(jax.stages.Compiled, "memory_analysis", lambda _: None)
+    with running_node(chip_count=1) as node:
+        [footprint] = report.run_selftest(node, print, programs=True).programs
+    assert "does not report" in footprint.fault
+
+
 @dataclass(frozen=True)
 class CopiesTheScales(GatherPiece):
     def on_chip(self, *arguments):
@@ -101,7 +109,7 @@ class NeedsAnotherPlatform(Score):
         (CopiesTheScales, "takes 48 MiB more on a table 4 times the size"),
         (ScoresEveryLine, "takes 384 MiB more"),
         (Undonated, "aliases 0 of the"),
-        (NeedsAnotherPlatform, "does not compile"),
+        (NeedsAnotherPlatform, "the compiler failed"),
     ],
 )
 def test_a_faulty_program_is_named_and_the_rest_go_on(monkeypatch, no_kernels, faulty, message):

@@ -154,6 +154,20 @@ def test_programs_are_few_and_fit_the_workspace(platform, dtype):
         assert max(programs.pools) * (1 + 2 * CHUNK) + HEADER_WORDS <= tuning.tape_sizes[-1]
 
 
+@pytest.mark.parametrize("platform", TUNINGS)
+def test_a_node_runs_the_form_that_is_checked_for_its_platform(monkeypatch, platform):
+    open_chips = Node._open_chips
+
+    def open_as_the_platform(node):
+        open_chips(node)
+        node.platform = platform
+
+    monkeypatch.setattr(Node, "_open_chips", open_as_the_platform)
+    with running_node(chip_count=1, memory_limit_bytes=1 << 20) as node:
+        assert node.device.tuning == TUNINGS[platform]
+        assert not jax.config.jax_enable_x64
+
+
 def test_the_ladder_is_short_and_wastes_little_of_a_large_table():
     rungs = [rung_for(1, 64)]
     while rungs[-1] < MAX_SLOTS:

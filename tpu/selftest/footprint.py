@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jax.stages import Compiled
 
 from tpu.runtime.clique import Clique
 from tpu.runtime.program import Program
@@ -29,20 +28,17 @@ class Footprint:
 
 
 def measure(clique: Clique, served: Served) -> Footprint:
-    """Compiles, and runs and allocates nothing. What the compiler refuses is a fault."""
+    """Compiles, and makes no table. What the compiler refuses is a fault."""
     named = Footprint(kind=served.kind, subject=served.subject, bucket=served.bucket)
-    programs = [served.program, served.on_larger_table or served.program]
     try:
-        clique.hold(programs)
+        memory = _memory(clique, [served.program, served.on_larger_table or served.program])
     except Exception as error:
-        return replace(named, fault=f"does not compile: {error}")
-    compiled = [clique.compiled(program) for program in programs]
-    clique.release(programs)
+        return replace(named, fault=f"the compiler failed: {error}")
 
-    temporary, aliased, _ = _memory(compiled[0])
+    temporary, aliased, _ = memory[0]
     taken, taken_on_larger = (
         temporaries + (0 if served.makes_table else new_results)
-        for temporaries, _, new_results in map(_memory, compiled)
+        for temporaries, _, new_results in memory
     )
     growth, in_place = taken_on_larger - taken, _in_place_bytes(served.program)
     fault = None
@@ -55,12 +51,18 @@ def measure(clique: Clique, served: Served) -> Footprint:
     )
 
 
-def _memory(compiled: Compiled) -> tuple[int, int, int]:
-    """Bytes of temporaries, of aliased results, and of the other results."""
-    memory = compiled.memory_analysis()
-    assert memory is not None
-    aliased = memory.alias_size_in_bytes
-    return memory.temp_size_in_bytes, aliased, memory.output_size_in_bytes - aliased
+def _memory(clique: Clique, programs: list[Program]) -> list[tuple[int, int, int]]:
+    """For each, bytes of temporaries, of aliased results, and of the other results."""
+    clique.hold(programs)
+    compiled = [clique.compiled(program) for program in programs]
+    clique.release(programs)
+    sizes = []
+    for each in compiled:
+        if (memory := each.memory_analysis()) is None:
+            raise NotImplementedError("it does not report a program's memory")
+        aliased = memory.alias_size_in_bytes
+        sizes.append((memory.temp_size_in_bytes, aliased, memory.output_size_in_bytes - aliased))
+    return sizes
 
 
 def _in_place_bytes(program: Program) -> int:

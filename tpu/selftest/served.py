@@ -1,6 +1,7 @@
 """The programs that a server runs, at a realistic size. Every check of programs reads this list."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tpu.engine.optimizers import OPTIMIZERS
@@ -48,10 +49,13 @@ def served_programs(tuning: Tuning, formats: Sequence[RowFormat]) -> list[Served
 
 
 def _every_program(tuning: Tuning, formats: Sequence[RowFormat]) -> Iterator[Served]:
-    for row_format in formats:
+    # An optimizer's state is in buffers that are not served.
+    for served, row_format in product((True, False), formats):
         subject = f"{row_format.dtype} x {row_format.dim}"
-        larger = _table_programs(tuning, row_format, SHARD_BYTES * LARGER_BY)
-        for kind, by_bucket in _table_programs(tuning, row_format, SHARD_BYTES).items():
+        larger = _table_programs(tuning, row_format, SHARD_BYTES * LARGER_BY, served=served)
+        for kind, by_bucket in _table_programs(
+            tuning, row_format, SHARD_BYTES, served=served
+        ).items():
             for bucket, program in by_bucket.items():
                 twin = larger[kind][bucket]
                 yield Served(kind, subject, str(bucket), program, None if twin == program else twin)
@@ -70,14 +74,14 @@ def _every_program(tuning: Tuning, formats: Sequence[RowFormat]) -> Iterator[Ser
 
 
 def _table_programs(
-    tuning: Tuning, row_format: RowFormat, shard_bytes: int
+    tuning: Tuning, row_format: RowFormat, shard_bytes: int, *, served: bool = True
 ) -> dict[Kind, Mapping[Any, Program]]:
     def shard_of(rows: int) -> Shard:
         return Shard(layout, rung_for(rows, row_format.dim))
 
     layout = Layout.of(row_format)
     shard = shard_of(ceil_div(shard_bytes, layout.row_words * WORD_BYTES))
-    programs = buffer_programs(shard, tuning, served=True)
+    programs = buffer_programs(shard, tuning, served=served)
     return {
         "gather": programs.gathers,
         "pool": programs.pools,
