@@ -66,7 +66,7 @@ def call_target(operation) -> str | None:
 class Inspection:
     def __init__(self, served: Served, module: ir.Module) -> None:
         self.served = served
-        self.module = module
+        self.module = module  # Its operations are valid only while it lives.
         functions = [each for each in module.body.operations if each.operation.name == "func.func"]
         [self.main] = [each for each in functions if each.name.value == "main"]
         self.whole = [each.operation for each in self.main.entry_block.operations]

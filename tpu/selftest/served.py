@@ -52,10 +52,9 @@ def _every_program(tuning: Tuning, formats: Sequence[RowFormat]) -> Iterator[Ser
     # An optimizer's state is in buffers that are not served.
     for served, row_format in product((True, False), formats):
         subject = f"{row_format.dtype} x {row_format.dim}"
+        realistic = _table_programs(tuning, row_format, SHARD_BYTES, served=served)
         larger = _table_programs(tuning, row_format, SHARD_BYTES * LARGER_BY, served=served)
-        for kind, by_bucket in _table_programs(
-            tuning, row_format, SHARD_BYTES, served=served
-        ).items():
+        for kind, by_bucket in realistic.items():
             for bucket, program in by_bucket.items():
                 twin = larger[kind][bucket]
                 yield Served(kind, subject, str(bucket), program, None if twin == program else twin)
