@@ -36,6 +36,10 @@ class WrongMethod(EmbeddingError):
         self.allowed = allowed
 
 
+class UnreadEncoding(EmbeddingError):
+    """The body is compressed in a way that this route does not read."""
+
+
 class TooSlow(EmbeddingError):
     """The body did not arrive in time."""
 
@@ -53,6 +57,7 @@ STATUSES: dict[type[EmbeddingError], int] = {
     TooSlow: 408,
     Conflict: 409,
     TooLarge: 413,
+    UnreadEncoding: 415,
     Invalid: 422,
     Overloaded: 429,
     HeadTooLarge: 431,

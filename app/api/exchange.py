@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Iterable
 from starlette.types import Receive, Scope, Send
 
 from app.api.admission import Admission
-from app.api.errors import TooSlow
+from app.api.errors import TooSlow, UnreadEncoding
 from app.api.joined_writes import JOIN_WRITES
 from app.settings import MiB, Settings
 from app.store.replies import Idempotency
-from tpu.errors import Invalid, TooLarge
+from tpu.errors import Invalid, TooLarge, quoted
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -103,8 +103,20 @@ class Exchange:
         if self._held is not None:
             self._admission.leave(self._held)
 
+    def content_encoding(self, *readable: str) -> str | None:
+        """None for a plain body. Any encoding that is not `readable` is refused."""
+        sent = self.headers.get(b"content-encoding", b"").decode("latin-1").lower()
+        if sent in ("", "identity"):
+            return None
+        if sent not in readable:
+            remedy = " or ".join(["without compression", *(f"as {name}" for name in readable)])
+            message = f"The body is compressed with {quoted(sent)}. Send it {remedy}."
+            raise UnreadEncoding("unsupported_encoding", message, "Content-Encoding")
+        return sent
+
     async def body(self) -> bytes:
         """A body that arrives in one piece takes no place in the queue."""
+        self.content_encoding()
         limit = self._settings.max_body_bytes
         declared = int(self.headers.get(b"content-length", 0))
         if declared > limit:

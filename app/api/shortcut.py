@@ -23,7 +23,7 @@ from tpu.engine.spec import NAME_PATTERN
 _ROUTE = "/v1/engines/{engine}/lookup"
 _FIRST_LINE = re.compile(rb"POST /v1/engines/(%b)/lookup HTTP/1\.1\r\n" % NAME_PATTERN.encode())
 _MOST_HEAD_BYTES = 4096
-_UNUSUAL = frozenset([b"transfer-encoding", b"expect", b"upgrade"])
+_UNUSUAL = frozenset([b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"])
 _REPLY_HEAD = (
     b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n"
     b"x-request-id: %b\r\nserver-timing: total;dur=%.3f\r\n\r\n"

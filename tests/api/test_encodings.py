@@ -247,3 +247,10 @@ def test_one_bad_key_among_many_strings_is_refused(plain, last):
     body = msgpack.packb({"features": {"t": {"keys": ["a"] * 20 + ["?"]}}}).replace(b"\xa1?", last)
     reply = plain.server.http.post(f"{t.path}/lookup", content=body, headers=MSGPACK)
     assert reply.status_code == (400 if last == b"\xa1\xff" else 422)
+
+
+@pytest.mark.parametrize("route", ["lookup", "update", "search"])
+def test_a_compressed_body_is_refused_by_name(plain, route):
+    t = plain.create_t()
+    with refused(415, "unsupported_encoding", says="gzip"):
+        plain.call("POST", f"{t.path}/{route}", {}, headers={"content-encoding": "gzip"})

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse
 
-from app.api.errors import Undecodable
 from app.api.exchange import SMALL_BODY_BYTES
 from app.api.inference import JSON_LENGTH_HEADER, Inference, InferRequest
 from app.api.openapi import takes
@@ -145,8 +144,6 @@ async def model_ready(call: ReadCall, model: ModelName) -> ModelReady:
 async def infer(call: ReadCall, model: ModelName) -> Response:
     """A lookup: each input of keys gives the output of the same name."""
     context, exchange = call
-    if exchange.headers.get(b"content-encoding", b"identity") != b"identity":
-        raise Undecodable("undecodable", "The body is compressed. Send it without compression.")
     body = await exchange.body()
     small = len(body) <= SMALL_BODY_BYTES
     decode = partial(Inference, body, exchange.headers.get(JSON_LENGTH_HEADER), context.settings)
