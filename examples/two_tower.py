@@ -68,10 +68,11 @@ def train(client, engine, dense, random, steps):
         users = random.integers(USERS, size=BATCH)
         features = user_features(random, users)
         features["item"] = Feature(clicks(random, users), table="items")
-        loss, dense, of_rows = step(dense, client.lookup_features(engine, features).values)
+        found = client.lookup_features(engine, features)
+        loss, dense, of_rows = step(dense, found.values)
         # One atomic step. "history" and "item" share a table, and their gradients are summed.
         client.update(
-            engine, gradients={name: (features[name], of_rows[name]) for name in features}
+            found.engine, gradients={name: (features[name], of_rows[name]) for name in features}
         )
         if number % 50 == 0:
             print(f"step {number}: loss {loss:.3f}")

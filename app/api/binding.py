@@ -10,6 +10,7 @@ from app.settings import Settings
 from tpu.arrays import Floats
 from tpu.engine import bags
 from tpu.engine.bounds import now_microseconds
+from tpu.engine.catalog import Catalog
 from tpu.engine.changes import WriteRows
 from tpu.engine.features import Feature, check_range
 from tpu.engine.keys import Keys
@@ -18,7 +19,7 @@ from tpu.engine.rows import Rows
 from tpu.engine.search import Search
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
-from tpu.errors import Invalid, TooLarge
+from tpu.errors import Conflict, Invalid, TooLarge
 
 # A hit is a key and a score.
 _HIT_BYTES = 12
@@ -57,6 +58,7 @@ def bind_search(
         count = len(queries)
     else:
         queries = _feature(request.query, request.table, "query", engine, arrays)
+        queries.on_missing = queries.on_missing or "skip"
         count = queries.output_rows
         if queries.table.spec.dim != dim:
             rule = (
@@ -80,6 +82,18 @@ def bind_search(
         for at, keys in enumerate(exclude):
             _check_range(keys, table, f"exclude[{at}]")
     return replace(search, exclude=exclude)
+
+
+def engine_to_update(catalog: Catalog, name: str, request: requests.UpdateRequest) -> EngineState:
+    engine = catalog.resolve(name)
+    if request.gradients and engine.name != name:
+        raise Conflict(
+            "gradients_to_alias",
+            f"'{name}' is an alias, now of '{engine.name}', and may have moved since the rows "
+            "were read. Send gradients to the engine that the lookup's reply named.",
+            "gradients",
+        )
+    return engine
 
 
 def plan_update(

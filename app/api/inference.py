@@ -29,7 +29,7 @@ _NAMES_A_FEATURE = 4
 
 class InferParameters(Body):
     combiner: Annotated[Combiner, Meta(description="For every input with lengths.")] = "sum"
-    on_missing: OnMissing = "initial"
+    on_missing: Annotated[OnMissing, Meta(description="For keys with no row.")] = "zeros"
     min_version: MinVersion | None = None
     timeout_ms: TimeoutMs | None = None
     timeout: Annotated[int, Meta(ge=0, le=10**15, description="The same, in microseconds.")] = 0

@@ -23,6 +23,10 @@ _NUMBERS = {"type": "array", "items": {"type": "number"}}
 _KEYS = {"type": "array", "items": {"type": ["integer", "string"]}}
 _RATE = Annotated[float, Meta(ge=0, le=FLOAT32_MAX)]
 _RATES_SCHEMA = msgspec.json.schema(dict[str, _RATE] | None)
+_ON_MISSING = (
+    "For keys with no row. Defaults to initial on a table with an optimizer, to zeros on one "
+    "without, and to skip in a search's query."
+)
 
 
 def _array(description: str, schema: dict[str, Any]) -> Meta:
@@ -65,7 +69,7 @@ class Feature(Body, kw_only=True):
         default_factory=Raw
     )
     padding_key: Annotated[int | str | None, Meta(description="This key is ignored.")] = None
-    on_missing: Annotated[OnMissing, Meta(description="For keys with no row.")] = "initial"
+    on_missing: Annotated[OnMissing, Meta(description=_ON_MISSING)] | None = None
 
 
 class Gradient(Feature, kw_only=True):

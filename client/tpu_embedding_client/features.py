@@ -35,7 +35,8 @@ class Feature:
         combiner: How a bag's rows are pooled. Defaults to `sum`.
         weights: One for each key, flat beside `keys` and in bags beside `bags`.
         padding_key: This key is ignored.
-        on_missing: For keys with no row. Defaults to `initial`.
+        on_missing: For keys with no row. Defaults to `initial` on a table with an optimizer, to
+            `zeros` on one without, and to `skip` in a search's query.
     """
 
     __slots__ = ("fields", "output_rows")

@@ -8,7 +8,7 @@ Dtype = Literal["float32", "bfloat16", "float16", "int8"]
 WireDtype = Literal["float32", "bfloat16", "float16"]
 Placement = Literal["auto", "host", "device"]
 Combiner = Literal["sum", "mean", "sqrtn"]
-OnMissing = Literal["initial", "skip", "error"]
+OnMissing = Literal["initial", "zeros", "skip", "error"]
 Metric = Literal["dot", "cosine"]
 
 

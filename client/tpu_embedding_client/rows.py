@@ -80,7 +80,10 @@ class RowMethods(Core):
         learning_rates: Mapping[str, float] | None = None,
         idempotency_key: str | None = None,
     ) -> Steps[Updated]:
-        """One atomic change. A gradient is a feature and the gradient of its lookup's output."""
+        """One atomic change. A gradient is a feature and the gradient of its lookup's output.
+
+        Gradients go to the `engine` of that lookup's result. An alias answers `Conflict`.
+        """
         body = without_none(
             delete=delete and {name: Feature(keys).fields for name, keys in delete.items()},
             upsert=upsert

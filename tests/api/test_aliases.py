@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.api.support import T_ROWS, meanwhile, refused
+from tests.api.support import SGD, T_ROWS, meanwhile, refused
 from tests.support.server import wait_until
 
 
@@ -25,6 +25,27 @@ def test_an_alias_works_wherever_its_engine_does(encoded):
     assert live.export("npy").content == engine.export("npy").content
     assert encoded.call("PUT", f"{live.path}/tables/u", {"dim": 2})["name"] == engine.name
     assert encoded.call("DELETE", f"{live.path}/tables/u")["name"] == engine.name
+
+
+@pytest.mark.parametrize("count", [1, 100_000])
+def test_gradients_go_to_an_engine_and_never_to_an_alias(api, count):
+    engine, live = api.create_t(optimizer=SGD), api.engine()
+    point(live, engine)
+    step = {"t": {"keys": [0] * count, "values": [[1, 1]] * count}}
+    with engine.refuses(409, "gradients_to_alias", "gradients", says=repr(engine.name)):
+        live.update(delete={"t": {"keys": [1]}}, gradients=step)
+    assert engine.rows(range(4)) == T_ROWS
+    assert live.update(gradients={})["engine"] == engine.name
+
+
+def test_a_repeated_gradient_gets_its_reply_though_its_path_is_now_an_alias(placed):
+    first, second = placed.create_t(optimizer=SGD), placed.create_t(optimizer=SGD)
+    key, step = {"Idempotency-Key": "once"}, {"t": {"keys": [0], "values": [[1, 1]]}}
+    reply = first.update(key, gradients=step)
+    placed.call("DELETE", first.path)
+    point(first, second)
+    assert first.update(key, gradients=step) == reply
+    assert second.rows(range(4)) == T_ROWS
 
 
 def test_an_alias_moves_rolls_back_and_is_deleted(encoded):

@@ -63,7 +63,7 @@ def test_padding(api):
 
 
 def test_on_missing(api):
-    t = api.create(t={"dim": 2, "initializer": UNIFORM})
+    t = api.create(t={"dim": 2, "initializer": UNIFORM, "optimizer": SGD})
     t.upsert([1], [[4, 8]])
     (initial,) = t.rows([2])
     assert all(initial)
@@ -92,7 +92,7 @@ def test_on_missing(api):
         ({"lengths": 2}, "invalid_field", "lengths"),
         ({"padding_key": 0.0}, "invalid_field", "padding_key"),
         ({"padding_key": "pad"}, "invalid_key", "padding_key"),
-        ({"on_missing": "zeros"}, "invalid_field", "on_missing"),
+        ({"on_missing": "zero"}, "invalid_field", "on_missing"),
         ({"keys": [[0, 1]]}, "invalid_key", "keys[0]"),
         ({"keys": [0, None]}, "invalid_key", "keys[1]"),
         ({"keys": None}, "invalid_field", "keys"),
@@ -157,11 +157,11 @@ def test_initial_rows_depend_only_on_the_initializer_and_the_key(plain):
         a={"dim": 8, "optimizer": SGD},
         b={"dim": 8, "optimizer": SGD},
     )
-    rows = engine.rows(keys)
+    rows = engine.rows(keys, on_missing="initial")
     engine.step(keys[::-1], [[0] * 8] * 6, "trained")
     for table in ("device", "index", "device_index", "trained"):
-        assert engine.rows(keys, table) == rows
-    assert not np.isin(engine.rows(keys, "reseeded"), rows).any()
+        assert engine.rows(keys, table, on_missing="initial") == rows
+    assert not np.isin(engine.rows(keys, "reseeded", on_missing="initial"), rows).any()
     assert not np.isin(engine.rows(keys, "a"), engine.rows(keys, "b")).any()
 
 
@@ -172,7 +172,7 @@ def test_initializers_have_their_distributions(plain):
     )
     # A normal that is cut at two deviations keeps 0.88 of its spread.
     for table, bound, spread in [("uniform", 3, 3 / 3**0.5), ("normal", 6, 3 * 0.8796)]:
-        values = np.array(engine.rows(range(2000), table))
+        values = np.array(engine.rows(range(2000), table, on_missing="initial"))
         assert 0.98 * bound < np.abs(values).max() <= bound
         assert values.std() == pytest.approx(spread, rel=0.02)
         assert abs(values.mean()) < 0.1

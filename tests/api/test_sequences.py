@@ -61,7 +61,7 @@ class Run:
                 feature["weights"] = random.choice([-1, 0, 0.5, 1, 2], sum(lengths)).tolist()
         if random.random() < 0.3:
             feature["padding_key"] = self.pick(feature["keys"] or KEYS[table])
-        feature["on_missing"] = self.pick(["initial"] * 12 + ["skip"] * 6 + ["error"])
+        feature["on_missing"] = self.pick([None, "initial", "zeros", "skip"] * 5 + ["error"])
         return feature
 
     def update(self):

@@ -59,9 +59,10 @@ class ModelTable:
         keys, padding = feature["keys"], feature.get("padding_key")
         weights = feature.get("weights") or [1.0] * len(keys)
         missing = [at for at, key in enumerate(keys) if key != padding and key not in self.rows]
-        if missing and feature.get("on_missing") == "error":
+        on_missing = feature.get("on_missing") or ("initial" if self.optimizer else "zeros")
+        if missing and on_missing == "error":
             raise KeyMissing
-        skipped = set(missing) if feature.get("on_missing") == "skip" else set()
+        skipped = set(missing) if on_missing == "skip" else set()
         bags, start = [], 0
         for length in feature.get("lengths", [1] * len(keys)):
             places = range(start, start + length)
@@ -73,6 +74,8 @@ class ModelTable:
                 "mean": sum(weight for _, weight in bag),
                 "sqrtn": math.sqrt(sum(weight**2 for _, weight in bag)),
             }[feature.get("combiner", "sum")]
+            if on_missing == "zeros":
+                bag = [(key, weight) for key, weight in bag if key in self.rows]
             bags.append([(key, weight / divisor) for key, weight in bag] if divisor else [])
         return bags, missing
 

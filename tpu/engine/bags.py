@@ -54,13 +54,16 @@ def add_gradients(
     sums: Floats,
     reached: Mask,
 ) -> None:
-    """Adds each key's share of its bag's gradient to row `targets[key]` of `sums`."""
+    """Adds each key's share of its bag's gradient to row `targets[key]` of `sums`.
+
+    A key whose target is -1 counts in the divisor, and takes no share.
+    """
     first = 0
     for bag in range(len(lengths)):
         end = first + lengths[bag]
         divisor = _divisor(combiner, weights, ignored, first, end)
         for at in range(first, end):
-            if divisor and not (len(ignored) and ignored[at]):
+            if divisor and targets[at] >= 0 and not (len(ignored) and ignored[at]):
                 share = np.float32((weights[at] if len(weights) else 1.0) / divisor)
                 row, gradient = sums[targets[at]], of_bags[bag]
                 for column in range(len(row)):

@@ -13,7 +13,7 @@ from tpu.engine.table import Table
 from tpu.errors import Invalid, quoted
 from tpu.native import INT, kernel, reads
 
-OnMissing: TypeAlias = Literal["initial", "skip", "error"]
+OnMissing: TypeAlias = Literal["initial", "zeros", "skip", "error"]
 
 NONE_MISSING = np.empty(0, np.int64)
 
@@ -30,7 +30,8 @@ class Feature:
     weights: Floats | None = None
     combiner: Combiner = "sum"
     padding_key: Keys | None = None
-    on_missing: OnMissing = "initial"
+    on_missing: OnMissing | None = None
+    """By default `initial` on a table with an optimizer, and `zeros` on one without."""
 
     def __post_init__(self) -> None:
         if self.table.spec.rows is not None:
@@ -41,6 +42,12 @@ class Feature:
     @property
     def output_rows(self) -> int:
         return len(self.keys.words if self.lengths is None else self.lengths)
+
+    @property
+    def missing_are_initial(self) -> bool:
+        if self.on_missing is None:
+            return self.table.spec.optimizer is not None
+        return self.on_missing == "initial"
 
     def sort_out(self, absent: Mask | None) -> tuple[Int64s, Mask]:
         """From the keys that have no row: the missing positions, and which keys are ignored."""

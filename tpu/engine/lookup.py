@@ -93,7 +93,7 @@ class Located:
     def _initial_rows(self) -> Iterator[tuple[Int64s, Floats]]:
         """In pieces, because one small bag of output may hold any number of missing keys."""
         table = self.feature.table
-        if self.feature.on_missing == "skip" or isinstance(table.spec.initializer, Zeros):
+        if not self.feature.missing_are_initial or isinstance(table.spec.initializer, Zeros):
             return
         for first in range(0, len(self._missing), table.piece_rows):
             positions = self._missing[first : first + table.piece_rows]

@@ -89,6 +89,7 @@ class TablePlan:
             not others
             and feature.lengths is None
             and feature.weights is None
+            and not (feature.on_missing == "zeros" and absent.any())
             and self._is_each_key_once(self._of_features[0])
             and not feature.sort_out(absent)[1].any()
         ):
@@ -99,13 +100,17 @@ class TablePlan:
         for (feature, values), numbers in zip(
             self._update.gradients, self._of_features, strict=True
         ):
+            missing, ignored = feature.sort_out(absent[numbers])
+            of_keys = targets[numbers]
+            if feature.on_missing == "zeros":
+                of_keys[missing] = -1
             bags.add_gradients(
                 bags.COMBINER_CODES[feature.combiner],
                 np.ones(len(numbers), np.int32) if feature.lengths is None else feature.lengths,
                 bags.NO_WEIGHTS if feature.weights is None else feature.weights,
-                feature.sort_out(absent[numbers])[1],
+                ignored,
                 values,
-                targets[numbers],
+                of_keys,
                 sums,
                 reached,
             )

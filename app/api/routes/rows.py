@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from app.api import schemas
 from app.api.auth import Scope
-from app.api.binding import bind_lookup, bind_search, plan_update
+from app.api.binding import bind_lookup, bind_search, engine_to_update, plan_update
 from app.api.context import Context
 from app.api.encodings import Encoding, negotiate
 from app.api.exchange import SMALL_BODY_BYTES, Exchange
@@ -50,7 +50,8 @@ async def _serve_update(context: Context, exchange: Exchange, engine: str) -> No
     request = await _decode(UpdateRequest, body, encoding, context)
 
     def plan() -> Plan:
-        change = plan_update(request, encoding, context.settings, context.catalog.resolve(engine))
+        state = engine_to_update(context.catalog, engine, request)
+        change = plan_update(request, encoding, context.settings, state)
         return Plan(
             change, lambda done: Reply(200, {"engine": change.engine, "version": done.version})
         )
