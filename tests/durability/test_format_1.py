@@ -24,7 +24,8 @@ def test_a_folder_of_format_1_opens_with_its_bits_and_trains_on(tmp_path):
     with closing(sqlite3.connect(data / "journal.sqlite")) as journal, journal:
         journal.execute("UPDATE replies SET created_at = ?", [time.time()])
     with Server(data) as server:
-        assert train(server, 3, key="remembered") == EXPECTED["reply"]
+        # The folder remembers this reply under the alias, which took gradients when it was made.
+        assert train(server, 3, key="remembered", engine="live") == EXPECTED["reply"]
         assert as_json(everything(server)) == EXPECTED["stored"]
         assert snapshot_versions(server, pinned=True) == [EXPECTED["pinned"]]
         assert "damaged" not in server.log

@@ -38,7 +38,7 @@ def test_every_retained_version_restores_to_its_bits(own):
         lambda: own.call("POST", "/v1/snapshots"),
         lambda: import_csv(own, "e", "t", "b,5,6\n", "upsert"),
         lambda: own.call("PATCH", table, {"optimizer": {"type": "ftrl", "learning_rate": 1}}),
-        lambda: step(own, "live", ["a"], [[1, 1]]),
+        lambda: step(own, "e", ["a"], [[1, 1]]),
         lambda: update(own, "e", {"delete": {"t": {"keys": ["a"]}}}),
         lambda: own.call("DELETE", table),
         lambda: own.call("DELETE", "/v1/engines/e/tables/u"),
@@ -165,7 +165,7 @@ def test_load_backup_starts_a_new_folder_from_one_snapshot(own, tmp_path):
     with Server(new) as loaded:
         assert everything(loaded) == everything(own)
         for server in (own, loaded):
-            step(server, "live", [2, 3], [[1, 1], [1, 1]])
+            step(server, "e", [2, 3], [[1, 1], [1, 1]])
         assert everything(restart(loaded), times=False) == everything(own, times=False)
         restore(loaded, "old", "e", 3)
         restore(loaded, "older", "e", 2, status=404)

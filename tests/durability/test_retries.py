@@ -62,8 +62,8 @@ def test_a_key_belongs_to_one_path_and_body_and_only_to_a_success(server):
     step(server, "retry-scope", [0], [[1, 1]], key="k")
     refused = step(server, "retry-scope", [1], [[1, 1]], key="k", status=422)
     assert refused["error"]["code"] == "idempotency_key_reused"
-    step(server, "retry-alias", [0], [[1, 1]], key="k")
-    assert look_up(server, "retry-scope", [0, 1]) == [[-1, 0], [3, 4]]
+    upsert(server, "retry-alias", [1], [[5, 6]], key="k")
+    assert look_up(server, "retry-scope", [0, 1]) == [[0, 1], [5, 6]]
 
 
 def test_keys_outlive_a_kill_and_their_changes_but_not_the_hour(own):
