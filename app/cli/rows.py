@@ -16,13 +16,15 @@ from app.cli.remote import TablePath, connected, table_argument
 @click.option(
     "--on-missing",
     type=click.Choice(get_args(OnMissing)),
-    default="initial",
-    show_default=True,
-    help="A key with no row gives its initial row, zeros, or an error.",
+    help="For a key with no row. By default initial where the table has an optimizer, else zeros.",
 )
 @connected
 def lookup(
-    client: Client, output: Output, path: TablePath, keys: tuple[str, ...], on_missing: OnMissing
+    client: Client,
+    output: Output,
+    path: TablePath,
+    keys: tuple[str, ...],
+    on_missing: OnMissing | None,
 ) -> None:
     """Print the rows of KEYS. Put -- before a key that starts with a dash."""
     found = client.lookup_features(path.engine, {path.table: Feature(keys, on_missing=on_missing)})
