@@ -44,9 +44,8 @@ def encode_hits(hits: Hits, keys_as_strings: bool, encoding: Encoding) -> bytes:
         scores.append(
             done(encoding.encode(of_found.tolist() if encoding.binary else exact(of_found)))
         )
-    return encoding.encode(
-        {"engine": hits.engine, "version": hits.version, "keys": keys, "scores": scores}
-    )
+    results = {"keys": keys, "scores": scores, "missing": hits.missing.tolist()}
+    return encoding.encode({"engine": hits.engine, "version": hits.version, **results})
 
 
 def exact(values: Floats) -> Any:

@@ -100,7 +100,10 @@ class LookedUp(Updated):
 
 class Searched(Updated):
     keys: list[list[int | str]]
+    """For each query, best first. A query that is left with no key has none."""
     scores: list[list[float]]
+    missing: list[int]
+    """Positions in the `keys` of `query` that had no row."""
 
 
 class Imported(Updated):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.api.support import random_rows, refused
+from tests.api.support import SGD, random_rows, refused
 from tests.support.model import ModelTable
 
 
@@ -54,12 +54,33 @@ def test_a_query_is_a_feature_of_this_table_or_another(api):
     t = api.create_t()
     assert t.search(query={"keys": [0]}, k=1)["scores"] == [[1 * 7 + 2 * 8]]
     pooled = t.search(query={"keys": [0, 1], "lengths": [2, 0], "combiner": "mean"}, k=1)
-    assert pooled["scores"] == [[2 * 7 + 3 * 8], [0]]
+    assert pooled["scores"] == [[2 * 7 + 3 * 8], []]
     api.call("PUT", f"{t.path}/tables/users", {"dim": 2, "key": "string", "placement": "host"})
     t.upsert(["ana"], [[-1, 0]], "users")
     reply = t.search(query={"table": "users", "keys": ["ana"]}, k=2, keys_as_strings=True)
     assert (reply["keys"], reply["scores"]) == ([["0", "1"]], [[-1, -3]])
     assert t.search("users", vectors=[[1, 0]], exclude=[["ana"]])["keys"] == [[]]
+
+
+def test_an_unknown_user_gets_no_neighbours(api):
+    t = api.create(t={"dim": 2, "optimizer": SGD})
+    t.upsert([1], [[1, 2]])
+    reply = t.search(query={"keys": [99]})
+    assert (reply["keys"], reply["scores"], reply["missing"]) == ([[]], [[]], [0])
+    reply = t.search(query={"keys": [99], "on_missing": "initial"})
+    assert (reply["keys"], reply["missing"]) == ([[1]], [0])
+    assert t.search(vectors=[[0, 0]])["missing"] == []
+
+
+def test_only_a_query_left_with_no_key_has_no_results(api):
+    t = api.create(t={"dim": 2})
+    t.upsert([0, 1, 2], [[9, 9], [1, 0], [0, 0]])
+    query = {"keys": [99, 1, 0, 98, 2], "padding_key": 0}
+    reply = t.search(query=query, k=1, exclude=[[], [0], [], [], [0, 2]])
+    assert (reply["keys"], reply["missing"]) == ([[], [1], [], [], [1]], [0, 3])
+    reply = t.search(query=query | {"lengths": [0, 2, 2, 1, 0]}, k=1)
+    assert (reply["scores"], reply["missing"]) == ([[], [9], [], [0], []], [0, 3])
+    assert t.search(query={"keys": [], "lengths": [0]})["keys"] == [[]]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +91,7 @@ def test_a_query_is_a_feature_of_this_table_or_another(api):
         ({"vectors": [[1, 2, 3]]}, 422, "vectors[0]"),
         ({"vectors": [1, 2]}, 422, "vectors"),
         ({"vectors": [[1, 1e39]]}, 422, "vectors[0][1]"),
-        ({"vectors": [[3e38, 3e38]]}, 422, None),
+        ({"vectors": [[3e38, 3e38]]}, 422, "vectors[0]"),
         ({"k": 0}, 422, "k"),
         ({"k": 10_001}, 413, "k"),
         ({"metric": "l2"}, 422, "metric"),

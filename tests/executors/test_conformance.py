@@ -155,6 +155,23 @@ def test_no_row_adds_nothing_whatever_other_rows_hold(plain):
     plain.read_and_check(Pool(plain.buffer, ints(-1, 9, -7), ints(1, 2, 0)))
 
 
+def test_extreme_int8_rows_pool_among_others(executor):
+    table = Table(executor, RowFormat("int8", 45))
+    ramp = np.linspace(-1, 1, 45)
+    table.write(ints(0, 9, ROWS - 1), np.float32([ramp * 3e38, ramp * 1e-36, ramp * -2e38]))
+    weights = np.float32([1, 1e-37, 2, 1e37, 1, 2e-37, 1e-37, 1])
+    reads = [
+        table.gather(5),
+        Pool(table.buffer, ints(1, 0, -1, 9, 2, ROWS - 1, 0, 3), ints(3, 0, 1, 4), weights),
+        Pool(table.buffer, ints(4, 5), ints(2)),
+        Pool(table.buffer, ints(9, 5), ints(2)),
+    ]
+    table.read_and_check(*reads)
+    table.write(ints(9))
+    table.read_and_check(*reads)
+    executor.free(table.buffer)
+
+
 def test_a_batch_mixes_tables_and_kinds(executor):
     tables = [Table(executor, row_format) for row_format in FORMATS]
     random = np.random.default_rng(0)

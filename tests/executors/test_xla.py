@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import jax
 import numpy as np
@@ -17,7 +18,7 @@ from tpu.executors.xla.chunks import CHUNK
 from tpu.executors.xla.layout import Layout, Shard, rung_for
 from tpu.executors.xla.programs.reads import HEADER_WORDS, GatherPiece, Unload
 from tpu.executors.xla.programs.search import Score
-from tpu.executors.xla.programs.storage import Grow, Scatter
+from tpu.executors.xla.programs.storage import Grow, Scatter, Zeros
 from tpu.executors.xla.tuning import TUNINGS
 from tpu.runtime.node import Node
 
@@ -220,6 +221,58 @@ def test_growth_budgets_for_both_copies():
         with pytest.raises(NoRoom):
             node.device.reserve(node.device.allocate(PLAIN, 1), 1025)
         assert node.device.memory.used_bytes == first.nbytes
+
+
+@contextmanager
+def too_tight_for_both_copies(row_format=PLAIN):
+    """A node, a full buffer and its rows. The next size of that buffer just fits."""
+    rungs = rung_for(1, row_format.dim), rung_for(1025, row_format.dim)
+    limit = Shard(Layout.of(row_format), rungs[1]).nbytes
+    with running_node(chip_count=3, memory_limit_bytes=limit) as node:
+        buffer = node.device.allocate(row_format, 3 * rungs[0])
+        values = np.random.default_rng(0).standard_normal((buffer.capacity, row_format.dim))
+        stored = row_format.encode(values.astype(np.float32))
+        node.device.write(buffer, slots(len(stored)), stored)
+        yield node, buffer, stored
+
+
+@pytest.mark.parametrize("row_format", [PLAIN, RowFormat("int8", 45)])
+def test_tight_growth_needs_room_for_one_copy_and_readers_see_every_row(monkeypatch, row_format):
+    monkeypatch.setattr("tpu.executors.xla.spill._PIECE_BYTES", 50_000)
+    with too_tight_for_both_copies(row_format) as (node, buffer, stored):
+        executor, everything = node.device, slots(len(stored))
+        programs = len(node.clique.held_programs())
+        with pytest.raises(NoRoom):
+            executor.reserve_tightly(buffer, 4 * len(stored) + 1)
+        with ThreadPoolExecutor(1) as threads:
+            growing = threads.submit(executor.reserve_tightly, buffer, len(stored) + 1)
+            while not growing.done():
+                assert executor.gather(buffer, everything).tobytes() == stored.tobytes()
+            growing.result()
+        grown = executor.gather(buffer, slots(buffer.capacity))
+        assert grown[: len(stored)].tobytes() == stored.tobytes()
+        assert len(grown) > len(stored) and not grown[len(stored) :].any()
+        assert executor.memory.used_bytes == buffer.nbytes == executor.memory.limit_bytes
+        assert len(node.clique.held_programs()) == programs
+
+
+def test_tight_growth_with_no_temporary_folder_changes_nothing(monkeypatch, tmp_path):
+    with too_tight_for_both_copies() as (node, buffer, stored):
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+        with pytest.raises(NoRoom, match="TMPDIR"):
+            node.device.reserve_tightly(buffer, len(stored) + 1)
+        assert node.device.gather(buffer, slots(len(stored))).tobytes() == stored.tobytes()
+        assert (node.device.memory.used_bytes, node.fault()) == (buffer.nbytes, None)
+
+
+def test_tight_growth_that_fails_halfway_is_a_fault_and_serves_no_rows(monkeypatch):
+    with too_tight_for_both_copies() as (node, buffer, stored):
+        fail_once(monkeypatch, node, Zeros, OUT_OF_MEMORY)
+        with pytest.raises(NoRoom):
+            node.device.reserve_tightly(buffer, len(stored) + 1)
+        assert "could not be put back" in node.fault()
+        with pytest.raises(Unavailable):
+            node.device.gather(buffer, slots(8))
 
 
 @pytest.mark.parametrize("kind", [Grow, GatherPiece, Unload, Score])

@@ -33,8 +33,8 @@ class LocatedWrite:
     def growths(self) -> Iterator[Growth]:
         return self.table.growths(self.rows_after, self._text_bytes)
 
-    def reserve(self) -> None:
-        self.table.reserve(self.rows_after, self._text_bytes)
+    def reserve(self, *, tightly: bool = False) -> None:
+        self.table.reserve(self.rows_after, self._text_bytes, tightly=tightly)
 
     def hand_old_rows_to_copies(self) -> None:
         for preserve in self.table.store.before_write:
@@ -64,8 +64,14 @@ class Prepared:
             self.replacement.release()
 
 
-def prepare(change: Change, current: EngineState | None, node: Node) -> Prepared:
-    """`current` is the state of the engine that the change names. Raises `NoRoom`."""
+def prepare(
+    change: Change, current: EngineState | None, node: Node, *, replayed: bool = False
+) -> Prepared:
+    """`current` is the state of the engine that the change names. Raises `NoRoom`.
+
+    A change that is `replayed` cannot be refused, and may have to grow a table that had spare room
+    when the change was accepted. It needs memory only for the result.
+    """
     if not isinstance(change, EditTables | AdoptTables | WriteRows):
         return Prepared(change)
     tables = dict(current.tables) if current else {}
@@ -86,9 +92,10 @@ def prepare(change: Change, current: EngineState | None, node: Node) -> Prepared
                 located = {n: LocatedWrite(tables[n], write) for n, write in change.tables.items()}
                 copies = _written_copies(located, node, built)
                 writes = [write for name, write in located.items() if name not in copies]
-                _require_room(writes)
+                if not replayed:
+                    _require_room(writes)
                 for write in writes:
-                    write.reserve()
+                    write.reserve(tightly=replayed)
                 if not copies:
                     return Prepared(change, writes=writes)
                 tables |= copies

@@ -5,6 +5,7 @@ from typing import Any
 
 from tpu.arrays import Slots
 from tpu.engine.key_index import DenseIndex, HashIndex, KeyIndex
+from tpu.engine.magnitudes import Magnitudes
 from tpu.engine.spec import TableSpec
 from tpu.engine.write_order import WriteOrder
 from tpu.executors.interface import Buffer, Executor
@@ -23,6 +24,7 @@ class RowStore(Resource):
         super().__init__()
         self.executor = executor
         self.buffer: Buffer = executor.allocate(spec.row_format, rows)
+        self.magnitudes = Magnitudes(rows)
         self.index: KeyIndex
         if spec.rows is None:
             self.index = HashIndex(strings=spec.key == "string", memory=host_memory)

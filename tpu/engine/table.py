@@ -113,14 +113,17 @@ class Table(Resource):
                 if rows > buffer.capacity:
                     yield self.executor.growth(buffer, rows)
 
-    def reserve(self, rows: int, key_text_bytes: int = 0) -> None:
-        """Makes room to hold `rows` in all. Safe beside readers."""
+    def reserve(self, rows: int, key_text_bytes: int = 0, *, tightly: bool = False) -> None:
+        """Makes room to hold `rows` in all. Safe beside readers, whom `tightly` may hold up."""
         if not isinstance(self.index, HashIndex):
             return
-        require_room(self.growths(rows, key_text_bytes))
+        if not tightly:
+            require_room(self.growths(rows, key_text_bytes))
         self.index.reserve(rows, key_text_bytes)
+        self.store.magnitudes.reserve(rows)
+        grow = self.executor.reserve_tightly if tightly else self.executor.reserve
         for buffer in self._buffers:
-            self.executor.reserve(buffer, rows)
+            grow(buffer, rows)
 
     def write(self, rows: Rows, slots: Slots, time: int = 0) -> None:
         """Writes distinct keys at their slots, and inserts those at -1 into reserved room.
@@ -132,6 +135,7 @@ class Table(Resource):
             assert times is not None
             self.index.assign(rows.keys, slots, times)
         self.executor.write(self.store.buffer, slots, rows.values)
+        self.store.magnitudes.note(slots, self.format.magnitudes(rows.values))
         for name, buffer in self.state.buffers.items():
             self.executor.write(buffer, slots, rows.state[name])
 

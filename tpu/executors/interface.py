@@ -31,6 +31,8 @@ class Buffer:
         self.capacity = 0
         self.nbytes = 0
         """What the buffer takes from its executor's budget, over all chips."""
+        self.extreme: Mask | None = None
+        """By slot, the extreme `int8` rows, once there has been one."""
 
 
 BufferType = TypeVar("BufferType", bound=Buffer)
@@ -103,6 +105,10 @@ class Executor(ABC, Generic[BufferType]):
     def reserve(self, buffer: BufferType, rows: int) -> None:
         """Grows the buffer to at least `rows`, or raises `NoRoom` and leaves it as it was."""
 
+    def reserve_tightly(self, buffer: BufferType, rows: int) -> None:
+        """As `reserve`, but needs room only for the result. It may hold reads up for long."""
+        self.reserve(buffer, rows)
+
     @abstractmethod
     def free(self, buffer: BufferType) -> None:
         """Returns the memory at once. Reads that were already issued still complete."""
@@ -137,7 +143,8 @@ class Executor(ABC, Generic[BufferType]):
         """The `k` largest dot products `[queries, k]` with the rows that `live` marks, best first.
 
         `k` is from 1 to the number of live rows. With `unit_rows`, each product is divided by its
-        row's norm, and is 0 for a zero row.
+        row's norm, and is 0 for a zero row. Sums are in float32, and the caller leaves out of
+        `live` any row with which one could overflow, by its `RowFormat.magnitudes`.
         """
 
     @abstractmethod

@@ -8,10 +8,11 @@ import ml_dtypes
 import numpy as np
 
 from tpu.arrays import Floats, Stored
+from tpu.executors import int8
+from tpu.native import inline, kernel, reads, writes
 
 Dtype: TypeAlias = Literal["float32", "bfloat16", "float16", "int8"]
 
-INT8_TRAILER_BYTES = 8
 _ELEMENTS = {"float32": np.float32, "bfloat16": np.uint16, "float16": np.float16, "int8": np.uint8}
 
 
@@ -19,8 +20,7 @@ _ELEMENTS = {"float32": np.float32, "bfloat16": np.uint16, "float16": np.float16
 class RowFormat:
     """Stored rows are a C-contiguous array `[rows, width]` of `element`.
 
-    `bfloat16` is kept as its uint16 bits. An `int8` row is `dim` unsigned codes, then a float32
-    scale and offset: value = code * scale + offset.
+    `bfloat16` is kept as its uint16 bits, and `int8` as its module says.
     """
 
     dtype: Dtype
@@ -32,7 +32,7 @@ class RowFormat:
 
     @cached_property
     def width(self) -> int:
-        return self.dim + INT8_TRAILER_BYTES if self.dtype == "int8" else self.dim
+        return self.dim + int8.TRAILER_BYTES if self.dtype == "int8" else self.dim
 
     @cached_property
     def row_bytes(self) -> int:
@@ -44,7 +44,7 @@ class RowFormat:
             return values
         with np.errstate(all="ignore"):
             if self.dtype == "int8":
-                return _quantize(values)
+                return int8.encode(values)
             if self.dtype == "float16":
                 return values.astype(np.float16)
             return values.astype(ml_dtypes.bfloat16).view(np.uint16)
@@ -56,17 +56,40 @@ class RowFormat:
             return stored.astype(np.float32)
         if self.dtype == "bfloat16":
             return np.asarray(stored.view(ml_dtypes.bfloat16), np.float32)
-        trailer = stored[:, self.dim :].copy().view(np.float32)
-        values: Floats = stored[:, : self.dim].astype(np.float32)
-        with np.errstate(all="ignore"):
-            values *= trailer[:, :1]
-            values += trailer[:, 1:]
+        values = np.empty((len(stored), self.dim), np.float32)
+        int8.decode(np.ascontiguousarray(stored), values)
         return values
 
+    def magnitudes(self, stored: Stored) -> Floats:
+        """A bound on each row's absolute values, which is infinite for an extreme `int8` row."""
+        stored = np.ascontiguousarray(stored)
+        if self.dtype == "int8":
+            bounds = np.empty(len(stored), np.float32)
+            int8.bound_magnitudes(stored, bounds)
+            return bounds
+        largest = np.empty(len(stored), self.element)
+        if self.dtype == "float32":
+            _largest_of_words(stored.view(np.int32), largest.view(np.int32))
+        else:
+            _largest_of_halves(stored.view(np.int16), largest.view(np.int16))
+        return self.decode(largest)
 
-def _quantize(values: Floats) -> Stored:
-    offset = values.min(axis=1, keepdims=True)
-    scale = (values.max(axis=1, keepdims=True) - offset) / np.float32(255)
-    steps = (values - offset) / np.where(scale > 0, scale, np.float32(1))
-    codes = np.rint(steps).clip(0, 255).astype(np.uint8)
-    return np.concatenate([codes, scale.view(np.uint8), offset.view(np.uint8)], axis=1)
+
+@inline
+def _largest(bits: Stored, largest: Stored, all_but_sign: int) -> None:
+    """Without their signs, floats sort as their bits do, and a loop over those vectorises."""
+    for row in range(len(bits)):
+        most = np.int32(0)
+        for column in range(bits.shape[1]):
+            most = max(most, np.int32(bits[row, column] & all_but_sign))
+        largest[row] = most
+
+
+@kernel(reads("int32", 2), writes("int32"))
+def _largest_of_words(bits: Stored, largest: Stored) -> None:
+    _largest(bits, largest, 0x7FFFFFFF)
+
+
+@kernel(reads("int16", 2), writes("int16"))
+def _largest_of_halves(bits: Stored, largest: Stored) -> None:
+    _largest(bits, largest, 0x7FFF)

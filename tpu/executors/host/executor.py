@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tpu.arrays import Floats, Mask, Slots, Stored
+from tpu.executors.extreme_rows import SplitPool, note_extreme_rows
 from tpu.executors.host import kernels
 from tpu.executors.host.buffer import HostBuffer
 from tpu.executors.host.fusion import fused
@@ -62,6 +63,7 @@ class HostExecutor(Executor[HostBuffer]):
         if rows.shape != (len(slots), buffer.format.width) or rows.dtype != buffer.format.element:
             raise ValueError(f"{rows.dtype}{rows.shape} is not {len(slots)} of {buffer.format}")
         kernels.scatter(buffer.layout, slots, np.ascontiguousarray(rows).view(np.uint8))
+        note_extreme_rows(buffer, slots, rows)
 
     def read(self, reads: Sequence[Read[HostBuffer]]) -> Pending:
         blocks = [
@@ -76,6 +78,8 @@ class HostExecutor(Executor[HostBuffer]):
 
     def _pool(self, read: Pool[HostBuffer]) -> Floats:
         buffer, slots, lengths, weights = read
+        if buffer.extreme is not None and (split := SplitPool.of(read)):
+            return split.joined(self._pool(split.rest), self.gather(*split.gather))
         weights = _NO_WEIGHTS if weights is None else weights
         dtype = kernels.DTYPE_CODES[buffer.format.dtype]
         out = np.empty((len(lengths), buffer.format.dim), np.float32)

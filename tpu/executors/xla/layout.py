@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpu.arrays import Floats, Stored
-from tpu.executors.row_format import INT8_TRAILER_BYTES, Dtype, RowFormat
+from tpu.executors import int8
+from tpu.executors.row_format import Dtype, RowFormat
 from tpu.runtime.program import Operand
 
 Words: TypeAlias = NDArray[np.uint32]
@@ -50,7 +51,7 @@ class Layout:
     def strides(self) -> tuple[int, ...]:
         """A row's words in each of the table's arrays."""
         if self.dtype == "int8":
-            return self.stride, INT8_TRAILER_BYTES // WORD_BYTES
+            return self.stride, int8.TRAILER_BYTES // WORD_BYTES
         return (self.stride,)
 
     @cached_property

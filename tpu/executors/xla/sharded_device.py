@@ -148,6 +148,11 @@ class ShardedDevice:
         self._finish(issued.ticket)
         return results
 
+    def fail(self, reason: str) -> None:
+        """Fails the probes until a restart."""
+        for context in self._contexts:
+            context.fail(reason)
+
     def close(self) -> None:
         """Does not wait its turn, which on a hung chip would never come."""
         self._closed = True
@@ -203,8 +208,7 @@ class ShardedDevice:
             self._finish(ticket)
             if _is_out_of_memory(error) and not alters_table:
                 raise _no_room(error) from error
-            for context in self._contexts:
-                context.fail(f"a command ended in {error!r}")
+            self.fail(f"a command ended in {error!r}")
             raise Unavailable("device_failed", f"The device failed: {error}") from error
 
 
