@@ -38,6 +38,7 @@ OPTIONS = [
     formats.ReadOptions(key="uint64", dim=2),
     formats.ReadOptions(key="string", max_key_bytes=4),
     formats.ReadOptions(key_column="key", value_column="v"),
+    formats.ReadOptions(key="string", dim=2, keeps_totals=True, expects_no_rows=True),
     formats.ReadOptions(encoding="latin-1", dim=1),
     formats.ReadOptions(encoding="utf-16"),
 ]
@@ -47,11 +48,13 @@ SEEDS = {
     "csv": [
         b'Title\n,key,0,1\n0,"a ""b""",0.5,-1\r\n1,c,2,1e3,\n',
         b'key;v\n1;"[1. 2.\n 3.]"\n2;[4,5,6]\n',
+        b"1,0.50,1.25\n2,1.50,2.25\nTotal,2.00,3.50\n3,0.10,0.20\n4,0.30,0.40\n5,0.50,0.60",
         b"1\t0,5\t2\n2\t1,5\t3\n",
     ],
     "jsonl": [
         b'{"key": "a\\u00e9", "v": [0.5, -1]}\n{"key": 7, "v": "[1 2]"}\n',
         b'{"v": {"type": 1, "values": [1e3]}}\n',
+        b'{"v": {"type": 0, "size": 3, "indices": [0, 2], "values": [4, 5]}}\n{"v": [1, 2, 3]}',
     ],
     "word2vec": [b"Title\n2 2\na 0.5 -1 \nmy name 2 1e3\n", b"1 0.5\n2 1.5"],
     "word2vec-binary": [b"2 1\n1 \0\0\x80?\n\xc3\xa9 \0\0\0@"],

@@ -35,7 +35,8 @@ def import_(
 ) -> None:
     """Load FILE into a table, all at once or not at all.
 
-    The engine and table are created when absent. A FILE of - is standard input.
+    The engine and table are created when absent. A FILE of - is standard input. It may be
+    compressed with gzip, as in glove.txt.gz.
     """
     if on_server:
         pending = client.start_import(*path, source=file, **options)

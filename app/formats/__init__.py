@@ -2,6 +2,7 @@
 
 A module here defines `open_part(path, options) -> Part` and, if tables can be exported to it,
 `write(path, export)`. `CHOICES` names those it reads of `tensor`, `key_column` and `value_column`.
+With `IS_TEXT`, a part of no bytes is a part with no rows, and not one that is still to be written.
 Each is imported on first use, which keeps pyarrow out of start-up.
 """
 
@@ -37,7 +38,7 @@ def read(format: str, paths: Sequence[Path], options: ReadOptions) -> Contents:
 
     check_format(format)
     module = _module(format)
-    contents = assemble(module.open_part, paths, options)
+    contents = assemble(module.open_part, paths, options, getattr(module, "IS_TEXT", False))
     contents.warnings += [
         f"{name} was ignored: {format} has no such choice."
         for name in ("tensor", "key_column", "value_column")

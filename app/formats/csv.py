@@ -1,6 +1,5 @@
 """CSV with commas, tabs or semicolons: a key, and a number a column or a vector in one cell."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from app.formats.common.arrow import as_numpy, first_true
 from app.formats.common.csv_layout import Layout, find_layout
 from app.formats.common.csv_records import Records, read_records
+from app.formats.common.csv_totals import Totals
 from app.formats.common.interface import ReadOptions
 from app.formats.common.key_column import missing_key
 from app.formats.common.numbers import parse_numbers, parse_vectors
@@ -30,9 +30,7 @@ from app.formats.common.part import (
 from tpu.errors import quoted
 
 CHOICES = ("key_column", "value_column")
-_names_totals = re.compile(r"(?i)(grand )?totals?:?|sum:?").fullmatch
-# A spreadsheet saves numbers as it shows them, rounded, so a sum near zero may miss even this.
-_TOTALS_TOLERANCE = 0.05
+IS_TEXT = True
 
 
 def open_part(path: Path, options: ReadOptions) -> Part:
@@ -41,18 +39,13 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         return empty_part()
     check_dim(layout.dim)
 
-    def read() -> Iterator[Batch]:
-        reader = _Reader(layout, warnings)
+    def batches() -> Iterator[Batch]:
+        totals = Totals(warnings if options.keeps_totals else None)
+        reader = _Reader(layout, totals, warnings)
         for block in read_records(path, options.encoding, layout.separator):
             if records := block.from_line(layout.first_line):
                 yield reader.batch(records)
-
-    def batches() -> Iterator[Batch]:
-        last = None
-        for last in read():
-            yield last
-        if last:
-            _refuse_totals(last, read())
+        totals.finish()
 
     is_bare = layout.key_column is None
     return Part(
@@ -64,29 +57,12 @@ def open_part(path: Path, options: ReadOptions) -> Part:
     )
 
 
-def _refuse_totals(last: Batch, batches: Iterator[Batch]) -> None:
-    """`total` is also a word in a vocabulary, so the numbers decide."""
-    if last.keys is None or not _names_totals(key := last.keys[-1].as_py()):
-        return
-    row = last.values()[-1].astype(np.float64)
-    above, rows_above = -row, -1
-    with np.errstate(all="ignore"):  # What is not finite is refused with its own message.
-        for batch in batches:
-            above += batch.values().sum(axis=0, dtype=np.float64)
-            rows_above += len(batch.keys or ())
-        sums = np.count_nonzero(abs(row - above) < _TOTALS_TOLERANCE * abs(above))
-    if rows_above > 1 and 2 * sums > np.count_nonzero(above):
-        raise ambiguous_file(
-            f"{last.place(len(last.keys) - 1)}, the last, has the key {quoted(key)} and the sums "
-            "of the rows above it. If it is a line of totals, remove it; if a row, move it up."
-        )
-
-
 class _Reader:
     """One pass over a file."""
 
-    def __init__(self, layout: Layout, warnings: list[str]) -> None:
+    def __init__(self, layout: Layout, totals: Totals, warnings: list[str]) -> None:
         self._layout = layout
+        self._totals = totals
         self._warnings = warnings
         self._trimmed_a_key = False
         self._decimal_marks: dict[str, str] = {}
@@ -99,7 +75,7 @@ class _Reader:
             keys = self._keys(records, self._layout.key_column, place)
         if self._layout.header:
             self._refuse_second_header(records, place)
-        return Batch(keys=keys, values=partial(self._values, records, place), place=place)
+        return Batch(keys=keys, values=partial(self._values, records, keys, place), place=place)
 
     def _check_widths(self, records: Records, place: Place) -> None:
         width, counts = self._layout.width, np.diff(records.starts)
@@ -144,7 +120,13 @@ class _Reader:
             )
         return keys
 
-    def _values(self, records: Records, place: Place) -> NDArray[Any]:
+    def _values(self, records: Records, keys: Arrow | None, place: Place) -> NDArray[Any]:
+        values = self._numbers(records, place)
+        if keys is not None:
+            self._totals.see(keys, values, place)
+        return values
+
+    def _numbers(self, records: Records, place: Place) -> NDArray[Any]:
         layout = self._layout
         positions = records.starts[:-1, np.newaxis] + np.array(layout.value_columns, np.int32)
         cells = records.cells.take(positions.ravel())

@@ -1,36 +1,69 @@
 """JSON Lines: one object a line, with a key and a list of numbers among its fields."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from app.formats.common import spark
+from app.formats.common.arrow import as_numpy
+from app.formats.common.binary import rows_per_piece
 from app.formats.common.choices import choose, choose_key
 from app.formats.common.interface import ReadOptions
 from app.formats.common.key_column import missing_key
 from app.formats.common.numbers import NUMERAL, count_numbers, not_finite, parse_vectors
-from app.formats.common.part import Batch, Part, check_dim, empty_part, invalid_file, lines_at
-from app.formats.common.text import Lines, read_lines
+from app.formats.common.part import (
+    Arrow,
+    Batch,
+    Part,
+    Place,
+    check_dim,
+    empty_part,
+    invalid_file,
+    lines_at,
+)
+from app.formats.common.text import Lines, numbered_lines, read_lines
+from tpu.arrays import Int64s
 from tpu.errors import Invalid, quoted
 
 CHOICES = ("key_column", "value_column")
+IS_TEXT = True
+_SAMPLE_LINES = 40
 # Fields stay text, so that no number becomes a Python object and no integer is rounded.
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_string = msgspec.json.Decoder(str).decode
-_is_vector = re.compile(rf"\[\s*(?:null\s*,\s*)*+{NUMERAL}\s*[,\]\s]".encode()).match
+_is_list = re.compile(rf"\[\s*(?:null\s*,\s*)*+(?:{NUMERAL}|null)\s*[,\]\s]".encode()).match
 _is_integer = re.compile(rb"-?[0-9]+").fullmatch
 _NOT_FINITE = re.compile(rb"[\[,]\s*(NaN|-?Infinity)\s*[,\]]")
 
 
+_Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+
+
+class _SparkVector(msgspec.Struct, forbid_unknown_fields=True):
+    type: _Int32 | None
+    size: _Int32 | None = None
+    indices: list[_Int32 | None] | None = None
+    values: list[float | None] | None = None
+
+
+_decode_spark = msgspec.json.Decoder(_SparkVector).decode
+
+
 def open_part(path: Path, options: ReadOptions) -> Part:
-    if (lines := next(read_lines(path, options.encoding), None)) is None:
+    sample = list(islice(numbered_lines(path, options.encoding), _SAMPLE_LINES))
+    if not sample:
         return empty_part()
-    number = int(lines.numbers[0])
-    fields = _fields(lines.texts[0].as_py().encode(), number)
+    number = sample[0][0]
+    fields = _first_values(sample)
     vectors = [
         name
         for name, value in fields.items()
@@ -43,23 +76,43 @@ def open_part(path: Path, options: ReadOptions) -> Part:
     key_name = None
     if len(fields) > 1 or options.key_column is not None:
         key_name = choose_key(options.key_column, keys, f"integer or string on line {number}")
-    dim = count_numbers(_unwrapped(fields[value_name], number).decode())
+    vector, place = _unwrapped(fields[value_name], number), lines_at(np.array([number]))
+    if vector.startswith(b"{"):
+        dim = int(spark.lengths_of(_spark_vectors([vector], place), place)[0])
+    else:
+        dim = count_numbers(vector.decode())
     check_dim(dim)
 
     def batches() -> Iterator[Batch]:
-        for lines in read_lines(path, options.encoding):
-            yield _batch(lines, key_name, value_name, dim)
+        step = rows_per_piece(8 * dim)  # A short line may stand for a long, sparse vector.
+        for block in read_lines(path, options.encoding):
+            for at in range(0, len(block), step):
+                lines = Lines(block.texts[at : at + step], block.numbers[at : at + step])
+                yield _batch(lines, key_name, value_name, dim)
 
     return Part(dim=dim, key="index" if key_name is None else None, batches=batches)
 
 
+def _first_values(sample: list[tuple[int, str]]) -> dict[str, Any]:
+    """The first line's fields. A null must not hand its field's part to another one."""
+    (number, text), *rest = sample
+    fields = _fields(text.encode(), number)
+    for number, text in rest:
+        if not (nulls := [name for name, value in fields.items() if bytes(value) == b"null"]):
+            break
+        later = _fields(text.encode(), number)
+        fields |= {name: later[name] for name in nulls if name in later}
+    return fields
+
+
 def _batch(lines: Lines, key_name: str | None, value_name: str, dim: int) -> Batch:
-    keys, vectors, keys_are_text = [], [], False
+    keys: list[str] = []
+    vectors, first_text_key = [], None
     texts = lines.texts.cast(pa.binary()).to_pylist()
     for number, text in zip(lines.numbers.tolist(), texts, strict=True):
         fields = _fields(text, number)
         vector = _unwrapped(fields.get(value_name, b""), number)
-        if not vector.startswith(b"["):
+        if not vector.startswith((b"[", b"{")):
             raise invalid_file(
                 f"Line {number} has no list of numbers in the field {quoted(value_name)}. "
                 "Give it one, or remove the line."
@@ -67,15 +120,39 @@ def _batch(lines: Lines, key_name: str | None, value_name: str, dim: int) -> Bat
         vectors.append(vector)
         if key_name is not None:
             key = bytes(fields.get(key_name, b"null"))
-            keys_are_text |= key.startswith(b'"')
+            if first_text_key is None and key.startswith(b'"'):
+                first_text_key = len(keys)
             keys.append(_key_text(key, number))
-    place = lines_at(lines.numbers)
     return Batch(
         keys=None if key_name is None else pa.array(keys, pa.string()),
-        values=partial(parse_vectors, pa.array(vectors, pa.string()), dim, place),
-        place=place,
-        keys_are_text=keys_are_text,
+        values=partial(_values, pa.array(vectors, pa.string()), dim, lines.numbers),
+        place=lines_at(lines.numbers),
+        first_text_key=first_text_key,
     )
+
+
+def _values(vectors: Arrow, dim: int, numbers: Int64s) -> NDArray[Any]:
+    is_spark = as_numpy(pc.starts_with(vectors, "{"))
+    if not is_spark.any():
+        return parse_vectors(vectors, dim, lines_at(numbers))
+    values, place = np.empty((len(vectors), dim)), lines_at(numbers[is_spark])
+    structs = _spark_vectors(vectors.filter(is_spark).to_pylist(), place)
+    values[is_spark] = spark.to_matrix(structs, dim, place)
+    values[~is_spark] = parse_vectors(vectors.filter(~is_spark), dim, lines_at(numbers[~is_spark]))
+    return values
+
+
+def _spark_vectors(texts: Sequence[str | bytes], place: Place) -> Arrow:
+    vectors = []
+    for at, text in enumerate(texts):
+        try:
+            vectors.append(msgspec.structs.astuple(_decode_spark(text)))
+        except msgspec.MsgspecError as cause:
+            raise invalid_file(
+                f"{place(at)} has an object that is not a Spark vector ({quoted(str(cause))}). "
+                "Give it a list of numbers, or remove the line."
+            ) from None
+    return pa.array(vectors, spark.VECTOR)
 
 
 def _fields(text: bytes, number: int) -> dict[str, Any]:
@@ -95,9 +172,17 @@ def _unwrapped(value: msgspec.Raw | bytes, number: int) -> bytes:
     text = bytes(value)
     if text.startswith(b'"['):
         return _decode_string(text).encode()
-    if text.startswith(b"{") and (fields := _fields(text, number)).keys() == {"type", "values"}:
-        return bytes(fields["values"])
+    if text.startswith(b"{"):
+        fields = _fields(text, number)
+        if fields.keys() == {"type", "values"} and bytes(fields["type"]) == b"1":
+            return bytes(fields["values"])  # Read as text, it makes no Python object a number.
     return text
+
+
+def _is_vector(text: bytes) -> bool:
+    if text.startswith(b"{"):
+        return {"type", "values"} <= _decode_fields(text).keys() <= spark.FIELDS
+    return _is_list(text) is not None
 
 
 def _is_key(value: msgspec.Raw) -> bool:

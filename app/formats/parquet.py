@@ -1,10 +1,10 @@
 """Parquet: a key column, and either a column of vectors or one column a number."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -13,14 +13,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from app.formats.common import spark
 from app.formats.common.arrow import as_numpy, first_true
 from app.formats.common.binary import FileArray, rows_per_piece
 from app.formats.common.choices import ignored_columns
+from app.formats.common.csv_cells import is_bracketed
 from app.formats.common.export_order import keyed_floats
 from app.formats.common.interface import Export, ReadOptions
 from app.formats.common.numbers import check_lengths, count_numbers, parse_vectors, to_float32
 from app.formats.common.parquet_schema import (
     choose_columns,
+    is_matrix,
     is_number,
     is_text,
     key_type_of,
@@ -31,18 +34,21 @@ from app.formats.common.part import (
     Batch,
     Part,
     Place,
+    ambiguous_file,
     check_dim,
     empty_part,
     invalid_file,
     rows_from,
     unreadable,
 )
+from app.formats.common.scratch import ScratchFile
 from tpu.engine.spec import MAX_DIM
 from tpu.errors import quoted
 
 CHOICES = ("key_column", "value_column")
 _MAX_BATCH_ROWS = 8192
 _FEW_ROWS = 4096
+_SAMPLE_ROWS = 40
 _MAX_FOOTER_BYTES = 32 << 20
 
 
@@ -68,18 +74,17 @@ def open_part(path: Path, options: ReadOptions) -> Part:
             return empty_part()
         check_dim(dim)
         key = "index" if key_name is None else key_type_of(schema.field(key_name).type)
-    warnings = []
-    # One of these may hold the vectors, and the floats only a score.
-    texts = [field.name for field in schema if is_text(field.type) and field.name != key_name]
-    if texts and is_number(value_type) and options.value_column is None:
-        warnings.append(ignored_columns(texts))
+        warnings = []
+        if is_number(value_type) and options.value_column is None:
+            used = key_name, range_name, *value_names
+            warnings = _left_out(file, [field for field in schema if field.name not in used])
 
     def batches() -> Iterator[Batch]:
         has_key_column = key_name not in (None, range_name)
         names = [key_name, value_names[0]] if has_key_column else value_names[:1]
         step, seen = min(_MAX_BATCH_ROWS, rows_per_piece(8 * dim)), 0
         number_columns = _NumberColumns(path, value_names, options.scratch)
-        with _opened(path) as file, closing(number_columns):
+        with _opened(path) as file, number_columns:
             for table in file.iter_batches(step, columns=names, use_threads=False):
                 place = rows_from(seen)
                 if has_key_column:
@@ -115,20 +120,42 @@ def write(path: Path, export: Export) -> None:
             writer.write_batch(pa.record_batch([keys, vectors], schema=schema))
 
 
-class _NumberColumns:
+def _left_out(file: Arrow, fields: list[Arrow]) -> list[str]:
+    """Beside columns of floats, which may be only a score, one of these may hold the vectors."""
+    for field in fields:
+        if is_matrix(field.type) or (is_text(field.type) and _starts_with_vector(file, field.name)):
+            raise ambiguous_file(
+                f"The vectors could be the columns of floats, or the column {quoted(field.name)}. "
+                "If they are text in it, set `value_column`; if they are lists of lists, flatten "
+                "them; otherwise drop it.",
+                "value_column",
+            )
+    names = [field.name for field in fields if not is_number(field.type)]
+    return [ignored_columns(names)] if names else []
+
+
+def _starts_with_vector(file: Arrow, name: str) -> bool:
+    table = next(file.iter_batches(_SAMPLE_ROWS, columns=[name], use_threads=False), None)
+    texts = table[name].drop_null()[:1].to_pylist() if table else []
+    return any(is_bracketed(text) and count_numbers(text) > 1 for text in texts)
+
+
+class _NumberColumns(ExitStack):
     """One column a number, copied to a scratch file one column at a time.
 
     Read side by side, each would hold a page and a dictionary: a gigabyte at dim 768.
     """
 
     def __init__(self, path: Path, names: list[str], folder: Path | None) -> None:
+        super().__init__()
         self._path, self._names, self._folder = path, names, folder
         self._scratch: BinaryIO | None = None
         self._rows = 0
 
     def read(self, start: int, count: int) -> NDArray[Any]:
         if self._scratch is None:
-            self._scratch = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            folder = self.enter_context(TemporaryDirectory(dir=self._folder))
+            self._scratch = self.enter_context(ScratchFile(Path(folder, "columns")))
             # A reader of its own, since pyarrow keeps one batch size for all of a reader's passes.
             with _opened(self._path) as file:
                 self._rows = file.metadata.num_rows
@@ -137,10 +164,6 @@ class _NumberColumns:
             self._scratch.flush()
         matrix = FileArray(0, np.dtype(np.float32), (self._rows, len(self._names)))
         return matrix.read_column_major(self._scratch, start, count)
-
-    def close(self) -> None:
-        if self._scratch is not None:
-            self._scratch.close()
 
 
 def _copy_column(file: Arrow, name: str, scratch: BinaryIO) -> None:
@@ -199,6 +222,8 @@ def _first_length(file: Arrow, name: str) -> int:
         column = _vectors(table[name], rows_from(0))
         if is_text(column.type):
             return count_numbers(column[0].as_py())
+        if pa.types.is_struct(column.type):
+            return int(spark.lengths_of(column, rows_from(0))[0])
         return len(column[0])
     raise invalid_file("The file says that it has rows, but holds none. Write it again.")
 
@@ -221,24 +246,20 @@ def _values(column: Arrow, dim: int, place: Place) -> NDArray[Any]:
         vectors = _vectors(column, place)
         if is_text(vectors.type):
             return parse_vectors(vectors, dim, place)
+        if pa.types.is_struct(vectors.type):
+            return spark.to_matrix(vectors, dim, place)
         check_lengths(as_numpy(pc.list_value_length(vectors)), dim, place)
         return _numbers(vectors.flatten(), dim, place).reshape(-1, dim)
 
 
 def _vectors(column: Arrow, place: Place) -> Arrow:
-    """Lists or text, none of them null."""
+    """Lists, text or Spark vectors, none of them null."""
     _refuse_nulls(column, 1, place)
     if isinstance(column.type, pa.BaseExtensionType):
         return _vectors(column.storage, place)
     if is_text(column.type):
         return column.cast(pa.large_binary()).cast(pa.string())
-    if not pa.types.is_struct(column.type):
-        return column
-    if (at := first_true(column.field("indices").is_valid())) is not None:
-        raise invalid_file(
-            f"{place(at)} holds a sparse Spark vector. Save the column through `vector_to_array`."
-        )
-    return _vectors(column.field("values"), place)
+    return column
 
 
 def _numbers(column: Arrow, per_row: int, place: Place) -> NDArray[Any]:

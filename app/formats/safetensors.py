@@ -26,7 +26,7 @@ from app.formats.common.safetensors_header import (
     read_header,
     write_header,
 )
-from app.formats.common.safetensors_keys import choose_keys, key_runs, unused_keys
+from app.formats.common.safetensors_keys import choose_keys, key_runs, refuse_unused_keys
 from tpu.engine.spec import TableSpec
 from tpu.errors import Invalid, quoted
 
@@ -52,6 +52,8 @@ def open_part(path: Path, options: ReadOptions) -> Part:
     matrix = FileArray(header.offsets[name], np.dtype(FLOATS[dtype]), (rows, dim))
 
     key, key_name = choose_keys(header.layout, rows, options.key_column)
+    if key_name is None and options.key != "index":
+        refuse_unused_keys(header.layout, rows)
 
     def batches() -> Iterator[Batch]:
         row_bytes = max(4 * dim, matrix.row_bytes)
@@ -62,8 +64,7 @@ def open_part(path: Path, options: ReadOptions) -> Part:
                 values = partial(matrix.read, file, start, count)
                 yield Batch(keys=keys, values=values, place=rows_from(start))
 
-    warnings = [] if key_name else unused_keys(header.layout, rows)
-    return Part(dim=dim, key=key, batches=batches, rows=rows, warnings=warnings)
+    return Part(dim=dim, key=key, batches=batches, rows=rows)
 
 
 def write(path: Path, export: Export) -> None:

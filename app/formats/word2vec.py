@@ -16,7 +16,7 @@ from app.formats.common.arrow import as_numpy, first_true, offsets_from, text_of
 from app.formats.common.choices import names_a_key
 from app.formats.common.export_order import keyed_floats
 from app.formats.common.interface import Export, ReadOptions
-from app.formats.common.numbers import NUMBER, NUMERAL, parse_numbers, wrong_length
+from app.formats.common.numbers import GAP, NUMBER, NUMERAL, parse_numbers, wrong_length
 from app.formats.common.part import (
     Arrow,
     Batch,
@@ -27,15 +27,17 @@ from app.formats.common.part import (
     invalid_file,
     lines_at,
 )
-from app.formats.common.text import Lines, read_lines, skipped_title
+from app.formats.common.text import Lines, numbered_lines, read_lines, skipped_title
 from tpu.arrays import Floats
 from tpu.errors import Invalid, quoted
 
+IS_TEXT = True
 _SAMPLE_LINES = 20
 _NUMBERS_PER_WRITE = 1 << 18
 _SPACE = r"[ \t\v\f]"
 _HEADER = re.compile(rf"([0-9]{{1,18}}){_SPACE}+([0-9]{{1,18}})")
 _is_number = re.compile(NUMBER).fullmatch
+_is_gap = re.compile(GAP).fullmatch
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class _Layout:
 
 
 def open_part(path: Path, options: ReadOptions) -> Part:
-    sample = list(islice(_numbered_lines(path, options.encoding), _SAMPLE_LINES))
+    sample = list(islice(numbered_lines(path, options.encoding), _SAMPLE_LINES))
     if not sample:
         return empty_part()
     warnings: list[str] = []
@@ -80,12 +82,6 @@ def write(path: Path, export: Export) -> None:
                 file.write(text_of(lines)[0].data)
 
 
-def _numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    for lines in islice(read_lines(path, encoding), 2):
-        for number, text in zip(lines.numbers, lines.texts, strict=True):
-            yield int(number), text.as_py()
-
-
 def _find_layout(sample: list[tuple[int, str]], options: ReadOptions, notes: list[str]) -> _Layout:
     fields = [re.split(f"{_SPACE}+", text) for _, text in sample]
     widths = [len(list(takewhile(_is_number, reversed(line[1:])))) for line in fields]
@@ -105,8 +101,7 @@ def _find_layout(sample: list[tuple[int, str]], options: ReadOptions, notes: lis
             notes += [skipped_title(*title) for title in sample[:at]]
             return _Layout(dim, number, rows)
     usual = Counter(filter(None, widths)).most_common(1)[0][0]
-    # With no header, only a line without any number is surely a title.
-    titles = len(list(takewhile(lambda line: not any(map(_is_number, line[1:])), fields)))
+    titles = len(list(takewhile(_is_title, fields)))
     notes += [skipped_title(*title) for title in sample[:titles]]
     if options.key is None and all(_is_fraction(line[0]) for line in fields[titles:]):
         raise ambiguous_file(
@@ -120,6 +115,12 @@ def _find_layout(sample: list[tuple[int, str]], options: ReadOptions, notes: lis
             "header or a row. If it is a header, remove it; if it is a row, move it down."
         )
     return _Layout(usual, sample[titles][0] - 1, None)
+
+
+def _is_title(fields: list[str]) -> bool:
+    """With no header, only a line without any number is surely one. `a None None` is a row."""
+    rest = fields[1:]
+    return not any(map(_is_number, rest)) and not (rest and all(map(_is_gap, rest)))
 
 
 def _numbers_its_columns(first: list[str], rest: list[list[str]]) -> bool:

@@ -164,6 +164,8 @@ class Import:
                     raise self._changed_meanwhile()
             elif self._options.mode == "upsert" and table and table.index.count:
                 raise _FilledMeanwhile
+            else:
+                self._refuse_emptying(table)
             return self._plan(AdoptTables(engine, {self._name: built}), saved)
 
         return self._store.commit_load(plan, folder, task, idempotency)
@@ -213,6 +215,8 @@ class Import:
         return formats.ReadOptions(
             key=spec.key if spec else options.key,
             dim=spec.dim if spec else None,
+            expects_no_rows=options.expect_rows == 0,
+            keeps_totals=options.key == "string",
             tensor=options.tensor,
             key_column=options.key_column,
             value_column=options.value_column,
@@ -280,7 +284,21 @@ class Import:
                 "An upsert into a table that exists counts them as written now."
             )
         if not rows:
+            with self._catalog.lock.reading():
+                self._refuse_emptying(self._current()[1])
             self._warnings.append("The file holds no rows.")
+
+    def _refuse_emptying(self, table: Table | None) -> None:
+        """A job that fails upstream often still writes a file, with no rows in it."""
+        options = self._options
+        is_emptied = options.mode == "replace" and not self._incoming.distinct
+        if is_emptied and table and table.index.count and options.expect_rows != 0:
+            raise Invalid(
+                "unexpected_rows",
+                f"The file holds no rows, and would replace the {table.index.count:,} of table "
+                f"'{self._name}'. If that is meant, say expect_rows=0.",
+                "expect_rows",
+            )
 
     def _reply(self, engine: str, version: int) -> Reply:
         spec, rows = self._incoming.spec, self._incoming.distinct

@@ -26,7 +26,7 @@ class Counted(NamedTuple):
     piece_bytes: int
     """What `collect` would hold."""
     key_bytes: int
-    """Of the index that a growing table would need."""
+    """Of an index of the file's keys, which `collect` or a growing table would need."""
 
 
 class Incoming:
@@ -70,7 +70,9 @@ class Incoming:
                 self.distinct += len(first)
                 piece_bytes += rows.nbytes
                 see(first)
-            return Counted(piece_bytes, seen.index.nbytes)
+            return Counted(
+                piece_bytes, seen.index.nbytes + seen.index.growth(self.distinct).new_bytes
+            )
 
     def fill(self, table: Table, base: TableCopy | None, folder: Folder) -> StoredTable | None:
         """Fills a blank table with the file's rows, over those of `base`.

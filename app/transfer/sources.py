@@ -1,18 +1,21 @@
 """Finds the files that `source=` names, and never any outside `--import-root`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from app.formats.common.unchanged import source_changed
+from app.formats.common.unchanged import Unchanged, source_changed
+from app.settings import MiB
+from app.transfer.arrival import is_gzip_name, keep
+from app.transfer.folders import check_counted, part_names
 from tpu.errors import Invalid, NotFound, quoted
 
 
 @dataclass(frozen=True)
 class Source:
-    """Local files, in name order. Once they are read, `check_whole` refuses if there are others."""
+    """Local files, in order. Once they are read, `check_whole` refuses if their origin changed."""
 
     paths: list[Path]
     check_whole: Callable[[], None] = lambda: None
@@ -22,11 +25,6 @@ class ImportRoot(ABC):
     @abstractmethod
     def fetch(self, source: str, scratch: Path, check: Callable[[], None]) -> Source:
         """Any copies go under `scratch`, and `check` may end them."""
-
-
-def is_part(name: str) -> bool:
-    """Spark and Hadoop leave `_SUCCESS` and `.crc` files beside the parts."""
-    return not name.startswith(("_", "."))
 
 
 def outside_root(source: str) -> Invalid:
@@ -55,25 +53,39 @@ class LocalRoot(ImportRoot):
         self._root = root
 
     def fetch(self, source: str, scratch: Path, check: Callable[[], None]) -> Source:
-        try:
+        with _reading(source):
             path = self._within(self._root / source, source)
-            if not source.endswith("/"):
-                found = Source([path])
-            else:
-                names = _part_names(path)
+            is_folder = source.endswith("/")
+            if is_folder:
+                names = _part_names(source, path)
                 parts = [self._within(path / name, f"{source}{name}") for name in names]
                 if nested := [part.name for part in parts if part.is_dir()]:
                     raise holds_a_folder(source, nested[0])
-                found = Source(parts, partial(_check_names, path, names))
-            if not found.paths or not all(part.is_file() for part in found.paths):
+                check_counted(source, names)
+            else:
+                names, parts = [Path(source).name], [path]
+            if not parts or not all(part.is_file() for part in parts):
                 raise no_such_source(source)
-            for part in found.paths:
+            for part in parts:
                 part.open("rb").close()
-        except (FileNotFoundError, NotADirectoryError):
-            raise no_such_source(source) from None
-        except (OSError, ValueError, RuntimeError) as error:
-            raise unreadable_source(source, getattr(error, "strerror", None)) from error
-        return found
+        unchanged = Unchanged(parts)
+
+        def readable(number: int) -> Path:
+            name, part = names[number], parts[number]
+            if not (is_gzip_name(name) or is_gzip_name(part.name)):
+                return part
+            try:
+                return keep(_chunks(source, part), scratch / str(number) / name, check, gzip=True)
+            except (Invalid, NotFound):
+                unchanged.check(part)
+                raise
+
+        def check_whole() -> None:
+            if is_folder:
+                _check_names(source, path, names)
+            unchanged.check_all()
+
+        return Source(list(map(readable, range(len(parts)))), check_whole)
 
     def _within(self, path: Path, source: str) -> Path:
         resolved = path.resolve()
@@ -82,13 +94,29 @@ class LocalRoot(ImportRoot):
         return resolved
 
 
-def _part_names(folder: Path) -> list[str]:
-    return sorted(entry.name for entry in folder.iterdir() if is_part(entry.name))
-
-
-def _check_names(folder: Path, names: list[str]) -> None:
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
     try:
-        now = _part_names(folder)
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise no_such_source(source) from None
+    except (OSError, ValueError, RuntimeError) as error:
+        raise unreadable_source(source, getattr(error, "strerror", None)) from error
+
+
+def _chunks(source: str, path: Path) -> Iterator[bytes]:
+    with _reading(source), path.open("rb") as file:
+        while chunk := file.read(MiB):
+            yield chunk
+
+
+def _part_names(source: str, folder: Path) -> list[str]:
+    return part_names(source, [entry.name for entry in folder.iterdir()])
+
+
+def _check_names(source: str, folder: Path, names: list[str]) -> None:
+    try:
+        now = _part_names(source, folder)
     except (FileNotFoundError, NotADirectoryError):
         now = []
     if differing := set(names) ^ set(now):

@@ -14,6 +14,7 @@ Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told how much is done, and the total if that is known. A retry starts the count again."""
 
 _PIECE_BYTES = 1 << 20
+_GZIP_START = b"\x1f\x8b\x08"
 _FORMATS = {
     ".bin": "word2vec-binary",
     ".csv": "csv",
@@ -38,6 +39,11 @@ def format_of(name: PathLike) -> str:
     )
 
 
+def import_format_of(name: str) -> str:
+    """Looks through a `.gz`, which an export cannot write."""
+    return format_of(name[: -len(".gz")] if name.lower().endswith(".gz") else name)
+
+
 class Upload(httpx.SyncByteStream, httpx.AsyncByteStream):
     """A file from where it now stands. Unless it is a pipe, it can be sent more than once."""
 
@@ -46,21 +52,32 @@ class Upload(httpx.SyncByteStream, httpx.AsyncByteStream):
             raise TypeError("The file to import must be open in binary mode.")
         self._file, self._progress = file, progress
         self.repeatable = file.seekable()
+        self.is_gzip = False
+        self._head = b""
         self._size = None
         if self.repeatable:
             self._start = file.tell()
             self._size = file.seek(0, os.SEEK_END) - self._start
             file.seek(self._start)
 
+    def read_head(self) -> None:
+        """Sets `is_gzip`. A name would not tell: a pipe has none, and `gzip.open` keeps it."""
+        self._head = self._file.read(len(_GZIP_START))
+        self.is_gzip = self._head == _GZIP_START
+
     def __iter__(self) -> Iterator[bytes]:
         if self.repeatable:
-            self._file.seek(self._start)
-        sent = 0
-        while piece := self._file.read(_PIECE_BYTES):
+            self._file.seek(self._start + len(self._head))
+        piece, sent = self._head + self._file.read(_PIECE_BYTES), 0
+        while piece:
             yield piece
             sent += len(piece)
             if self._progress:
                 self._progress(sent, self._size)
+            piece = self._file.read(_PIECE_BYTES)
+        # Before the body's end is sent, so that the server loads nothing. A device has no size.
+        if self._size and sent != self._size:
+            raise ValueError("The file changed while it was sent. Wait for its writer to finish.")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         pieces = iter(self)

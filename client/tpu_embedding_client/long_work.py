@@ -13,7 +13,7 @@ import msgspec
 from .core import Core, engine_path, segment
 from .errors import OperationFailed, TimedOut
 from .features import without_none
-from .files import Download, PathLike, Progress, Upload, format_of
+from .files import Download, PathLike, Progress, Upload, format_of, import_format_of
 from .options import ImportOptions
 from .replies import Engine, Exported, Imported, Operation, Pending, Snapshot, Versioned
 from .steps import Block, Send, Sleep, Steps, method
@@ -43,7 +43,10 @@ class LongWorkMethods(Core):
         idempotency_key: str | None = None,
         **options: Unpack[ImportOptions],
     ) -> Steps[Imported]:
-        """Loads a local file, or `source`, all at once or not at all. `progress` counts bytes."""
+        """Loads a local file, or `source`, all at once or not at all. `progress` counts bytes.
+
+        A file that is compressed with gzip is sent as it is, and the server inflates it.
+        """
         return self._import(Imported, engine, table, file, progress, idempotency_key, options)
 
     @method
@@ -173,8 +176,10 @@ class LongWorkMethods(Core):
                 file = opened.enter_context(Path(file).open("rb"))
             query = without_none(**options)
             if "format" not in query:
-                query["format"] = format_of(source or str(getattr(file, "name", "")))
+                query["format"] = import_format_of(source or str(getattr(file, "name", "")))
             upload = None if file is None else Upload(file, progress)
+            if upload:
+                yield Block(upload.read_head)
             target = f"{engine_path(engine, table)}/import"
             return (yield from self._operate(kind, target, None, key, query, upload))
 
@@ -187,7 +192,9 @@ class LongWorkMethods(Core):
         query: dict[str, object] | None = None,
         upload: Upload | None = None,
     ) -> Steps[Reply]:
-        headers = {b"prefer": b"respond-async"} if kind is _Accepted else None
+        headers = {b"prefer": b"respond-async"} if kind is _Accepted else {}
+        if upload and upload.is_gzip:
+            headers[b"content-encoding"] = b"gzip"
         request = self._request(
             "POST", target, body, query=query, headers=headers, upload=upload, long=True
         )

@@ -99,7 +99,7 @@ def test_imports_from_a_bucket(bucket_cluster, seaweed):
         "root/day/part-1.csv": "1,5,5\n",
         "root/day/part-0.csv": "1,4,4\n2,4,4\n",
         "root/day/_SUCCESS": "",
-        "root/day/_temporary/part-9.csv": "1,9,9\n",
+        "root/day/_logs/part-9.csv": "1,9,9\n",
         "root/day-2/part-0.csv": "1,6,6\n",
         "root/day-2/part-1.csv": "1,6,6\nbroken\n",
         f"root/day-3/{LONG_NAME}": "1,6,6\nbroken\n",

@@ -6,6 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+SPARK_VECTOR = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32())}
+    | {"values": pa.list_(pa.float64())}
+)
+
 
 def npy(rows):
     file = io.BytesIO()

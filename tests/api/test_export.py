@@ -84,7 +84,8 @@ def test_safetensors_fits_a_table_of_another_optimizer_or_dtype(plain):
 def test_an_empty_table_goes_out_and_comes_back(plain, format):
     engine = plain.create(t={"dim": 2, "key": "string"}, u={"dim": 2, "key": "string"})
     engine.upsert(["a"], [[1, 2]], "u")
-    assert engine.load(engine.export(format).content, format, "u", mode="replace")["rows"] == 0
+    content = engine.export(format).content
+    assert engine.load(content, format, "u", mode="replace", expect_rows=0)["rows"] == 0
     assert engine.table("u")["rows"] == 0
 
 

@@ -41,3 +41,35 @@ def test_an_upsert_holds_repeated_keys_until_it_commits(plain):
     assert "would not fit" in warnings[0]
     with refused(507):
         t.load(content, "parquet", mode="upsert")
+
+
+def warns_just_when_refused(t, content, format, **options):
+    """Gives whether the import fitted."""
+    warnings = t.load(content, format, dry_run=True, **options)["warnings"]
+    if not any("would not fit" in warning for warning in warnings):
+        return bool(t.load(content, format, **options))
+    with refused(507):
+        t.load(content, format, **options)
+    return False
+
+
+@pytest.mark.parametrize("key", ["int64", "index"])
+def test_a_device_rounds_a_table_up_and_copies_it_to_grow(plain, key):
+    fitted = []
+    for rows in (4_000, 16_000, 17_000, 25_000):
+        t = plain.engine()
+        content = keyed(range(rows))
+        fitted.append(warns_just_when_refused(t, content, "parquet", key=key, placement="device"))
+        plain.clean_up()
+    assert set(fitted) == {True, False}
+
+
+def test_an_upsert_needs_room_for_its_keys_text(plain):
+    fitted = []
+    for rows in (100, 2_000):
+        t = plain.create(t={"dim": 1, "key": "string"})
+        t.load("".join(f"a{key:01000},1\n" for key in range(19_000)), "csv")
+        content = "".join(f"b{key:01000},1\n" for key in range(rows))
+        fitted.append(warns_just_when_refused(t, content, "csv", mode="upsert"))
+        plain.clean_up()
+    assert fitted == [True, False]

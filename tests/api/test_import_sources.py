@@ -52,7 +52,7 @@ def test_a_file_or_a_link_within_the_root(api):
         api.engine().load(b"1,1,2\n", "csv", source="rows.csv")
 
 
-def test_parts_are_read_in_name_order_as_one_change(api):
+def test_parts_are_read_in_order_as_one_change(api):
     t, before = api.engine(), api.call("GET", "/v1/node")["version"]
     reply = t.load(b"", "parquet", source="job/")
     assert (reply["rows"], reply["version"], len(reply["warnings"])) == (3, before + 1, 1)

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -90,6 +91,15 @@ def test_import_options(run, words):
     run(f"import - {words}/ids --format csv --key-type string --dtype int8", input="7,0.5\n")
     spec = run(f"ls {words} --json")["tables"]["ids"]["spec"]
     assert (spec["key"], spec["dtype"]) == ("string", "int8")
+
+
+def test_a_compressed_file_imports_by_its_name_or_from_a_pipe(run, words, tmp_path):
+    (tmp_path / "glove.txt.gz").write_bytes(packed := gzip.compress(GLOVE.encode()))
+    run(f"import glove.txt.gz {words}/named")
+    run(f"import - {words}/piped --format word2vec", input=packed)
+    for table in ("named", "piped"):
+        assert run(f"lookup {words}/{table} queen") == run(f"lookup {words}/glove queen")
+    assert "does not tell the format" in run(f"export {words}/glove out.txt.gz", status=1)
 
 
 def test_an_export_imports_again(run, words, tmp_path):

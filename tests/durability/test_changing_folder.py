@@ -1,10 +1,12 @@
 """A job is still writing to the folder that is being imported."""
 
+import gzip
+
 import pytest
 
 from app.transfer.sources import LocalRoot
 from tests.durability.embedded import embedded
-from tpu.errors import Conflict
+from tpu.errors import Conflict, Invalid
 
 
 @pytest.fixture
@@ -32,6 +34,23 @@ def test_a_part_that_is_added_refuses_the_import(store, root, tmp_path, mode, dr
     with pytest.raises(Conflict, match=r"'b\.csv' was changed, added"):
         store.load("e", "t", source, tmp_path, mode=mode, dry_run=dry_run)
     assert store.contents() == before
+
+
+def test_a_job_that_starts_meanwhile_refuses_the_import(store, root, tmp_path):
+    before = store.contents()
+    source = LocalRoot(root).fetch("day/", tmp_path, lambda: None)
+    (root / "day/_temporary").mkdir()
+    with pytest.raises(Invalid, match="still holds '_temporary'"):
+        store.load("e", "t", source, tmp_path, mode="replace")
+    assert store.contents() == before
+
+
+def test_a_compressed_part_that_changes_once_inflated_refuses_the_import(store, root, tmp_path):
+    (part := root / "day/b.csv.gz").write_bytes(gzip.compress(b"3,3\n"))
+    source = LocalRoot(root).fetch("day/", tmp_path, lambda: None)
+    part.write_bytes(part.read_bytes() * 2)
+    with pytest.raises(Conflict, match=r"'b\.csv\.gz' was changed"):
+        store.load("e", "t", source, tmp_path, mode="replace")
 
 
 def test_a_marker_or_a_link_that_moves_on_is_no_change(store, root, tmp_path):

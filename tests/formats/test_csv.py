@@ -85,6 +85,7 @@ def test_a_first_row_of_small_integers_is_not_a_header(files, first):
         ('a,"[1,2]"\nb,"[3,4', "invalid_file: Line 2 opens a double quote"),
         ("a,[1 2]\nb,[3 4", "invalid_file: Line 2 has a vector with only one of its brackets"),
         ("a,[1 2 ... 8 9]\n", "invalid_file: Line 1 has a vector that was printed with '...'"),
+        ('a,"(3,[0,2],[4.0,5.0])"\n', "invalid_file: Line 1 has a sparse Spark vector"),
         ('a,"[1,2]"\nb,"[3]"\n', "invalid_file: Line 2 has a vector of length 1"),
         ('"a\t1\nb"\t2\nc\t3\n', "ambiguous_file: Line 1 opens a double quote"),
         ("a;1,5;2\nb;1.234;4\n", "ambiguous_file: The numbers hold both commas and points"),
@@ -179,7 +180,23 @@ def test_a_line_of_totals_is_refused(files, tiny_blocks, name, options):
     frame = pd.DataFrame([*values, values.sum(axis=0)], [*range(60), name], list("xyz"))
     text = frame.to_csv(float_format="%.2f") + "\n,,,\n"
     refusal = files.refusal("csv", text, **options)
-    assert refusal.startswith(f"ambiguous_file: Line 62, the last, has the key '{name}'")
+    assert refusal.startswith(f"ambiguous_file: Line 62 has the key '{name}'")
+    kept = files.read("csv", text, key="string", keeps_totals=True)
+    assert (kept.keys[-1], len(kept.contents.warnings)) == (name, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("1,1,2\n2,3,4\nSubtotal,4,6\n3,5,6\n", 3),
+        ("a,1,2\nA Total,1,2\nb,3,4\nc,5,6\nB Total,8,10\nd,1,1\n", 5),
+        ("a,1,2\nSumme A,1,2\nb,3,4\nSumme B,3,4\nGesamtergebnis,4,6\n", 5),
+        ("key,x,y\nTotal,4,6\na,1,2\nb,3,4\n", 2),
+        ("".join(f"{n},1,2\n{n} Total,1,2\n" for n in range(30)) + "Grand Total,30,60\n", 61),
+    ],
+)
+def test_subtotals_and_totals_on_top_are_refused(files, tiny_blocks, text, line):
+    assert files.refusal("csv", text).startswith(f"ambiguous_file: Line {line} has the key")
 
 
 @pytest.mark.parametrize(
@@ -200,7 +217,7 @@ def test_a_row_that_only_resembles_totals_is_kept(files, text):
     assert not table.contents.warnings
 
 
-@pytest.mark.parametrize("integers", [1, 100])
+@pytest.mark.parametrize("integers", [1, 2, 100])
 def test_a_key_that_turns_integers_into_strings_is_reported(files, tiny_blocks, integers):
     text = "".join(f"{key},0.5,1.5\n" for key in [*range(integers), "Summe", "007"])
     (warning,) = files.read("csv", text).contents.warnings

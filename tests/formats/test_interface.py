@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from app import formats
+from tests.formats.support import random_floats
 from tpu.engine.spec import TableSpec
 from tpu.errors import Invalid, TooLarge
 
@@ -28,7 +29,7 @@ def test_an_unknown_format_lists_the_known(files):
 @pytest.mark.parametrize("format", formats.IMPORT_FORMATS)
 def test_empty_and_compressed_files_are_named(files, format):
     assert "holds no rows" in files.refusal(format, b"")
-    assert "gzip: decompress it" in files.refusal(format, gzip.compress(b"a,1,2\n" * 9, mtime=0))
+    assert "compressed with gzip" in files.refusal(format, gzip.compress(b"a,1,2\n" * 9, mtime=0))
 
 
 @pytest.mark.parametrize("format", ["parquet", "safetensors", "word2vec"])
@@ -89,6 +90,42 @@ def test_the_encoding_is_never_guessed(files, encoding):
 def test_a_long_run_of_digits_takes_no_quadratic_time(files, format, separator):
     text = f"a{separator}1\nb{separator}{'1' * 200_000}x\n"
     assert files.refusal(format, text).startswith("invalid_file: Line 2")
+
+
+WRITTEN_AS = [
+    ("word2vec", " ", "{:.6f}"),
+    ("word2vec", " ", "{:.4e}"),
+    ("csv", ",", "{:.18e}"),
+    ("csv", "\t", "{:.3f}"),
+    ("csv", ";", "{:.3f}"),
+]
+
+
+def written(separator, form, values):
+    rows = (separator.join([f"k{at}", *map(form.format, row)]) for at, row in enumerate(values))
+    return "\n".join(rows).replace(".", "," if separator == ";" else ".")
+
+
+@pytest.mark.parametrize(("format", "separator", "form"), WRITTEN_AS)
+def test_every_cut_inside_a_padded_last_number_is_refused(files, format, separator, form):
+    text = written(separator, form, random_floats(40, 3))
+    assert len(files.read(format, text).keys) == 40
+    for end in range(text.rindex(separator), len(text)):
+        assert "Line 40" in files.refusal(format, text[:end])
+    assert len(files.read(format, text[:-1] + "\n").keys) == 40
+
+
+@pytest.mark.parametrize("form", ["{:.5g}", "{!r}", "{:.0f}"])
+def test_numbers_of_any_length_need_no_final_newline(files, form):
+    for rows in range(1, 40):
+        values = random_floats(rows, 2).astype(float).round(3).tolist()
+        values[-1][-1] = 0.5
+        assert len(files.read("csv", written(",", form, values)).keys) == rows
+
+
+def test_a_row_typed_below_padded_numbers_needs_no_final_newline(files):
+    text = written(" ", "{:.6f}", random_floats(40, 3)) + "\nunknown 0 0 0"
+    assert files.read("word2vec", text).keys[-1] == "unknown"
 
 
 def test_an_endless_line_is_refused(files):

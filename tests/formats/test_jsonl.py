@@ -1,5 +1,7 @@
 import pytest
 
+from tpu.engine.rows import PIECE_BYTES
+
 SAVED_AS = {
     "clean": '{"id": "a", "v": [0.5, -1]}\n{"id": "b", "v": [2, 0.25]}\n',
     "BOM, CRLF, blanks": '\ufeff{"id":"a","v":[ 0.5 ,-1 ]}\r\n\r\n{"v":[2,25e-2],"id":"\\u0062"}',
@@ -60,6 +62,13 @@ def test_a_choice_lists_the_candidates(files):
 def test_vectors_alone_are_a_bare_matrix(files):
     table = files.read("jsonl", '{"v": [1]}\n{"v": [2]}\n')
     assert (table.contents.key, table.contents.rows, table.rows) == ("index", 2, {0: [1], 1: [2]})
+
+
+def test_short_lines_of_long_sparse_vectors_come_in_pieces(files):
+    line = '{"v":{"type":0,"size":16384,"indices":[7],"values":[1.5]}}\n'
+    table = files.read("jsonl", line * 500)
+    assert max(piece.nbytes for piece in table.pieces) < 1.5 * PIECE_BYTES
+    assert table.values[:, 7].sum() == table.values.sum() == 750
 
 
 def test_a_null_at_the_start_of_the_first_vector_is_named(files):

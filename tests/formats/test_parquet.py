@@ -8,15 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from app import formats
+from tests.api.files import SPARK_VECTOR
 from tests.formats.support import random_floats, rows_of
 from tpu.engine.rows import PIECE_BYTES
 from tpu.engine.spec import TableSpec
 
 KEYS, VECTORS = ["a", "b"], [[0.5, -1.0], [2.0, 0.25]]
-SPARK_VECTOR = pa.struct(
-    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32())}
-    | {"values": pa.list_(pa.float64())}
-)
 
 
 def parquet(columns, **options):
@@ -72,8 +69,26 @@ def test_vectors_written_as_text_are_read_when_named(files):
     saved = parquet({"id": KEYS, "v": ["[0.5, -1]", "[2, 0.25]"]})
     assert "set `value_column`" in files.refusal("parquet", saved)
     assert files.read("parquet", saved, value_column="v").values.tolist() == VECTORS
-    scored = parquet({"key": KEYS, "v": ["[0.5, -1]", "[2, 0.25]"], "score": [0.5, 0.7]})
-    assert files.read("parquet", scored).contents.warnings == ["These columns were ignored: 'v'."]
+    titled = parquet({"key": KEYS, "title": ["(500) Days", "Heat"], "score": [0.5, 0.7]})
+    (warning,) = files.read("parquet", titled).contents.warnings
+    assert warning == "These columns were ignored: 'title'."
+
+
+def test_sparse_and_dense_spark_vectors_span_batches(files):
+    values = random_floats(20_000, 5).astype(float)
+    values[values < 0] = 0
+    vectors = [
+        (1, None, None, row) if at % 3 else (0, 5, row.nonzero()[0], row[row > 0])
+        for at, row in enumerate(values)
+    ]
+    saved = parquet({"v": pa.array(vectors, SPARK_VECTOR)}, row_group_size=7000)
+    np.testing.assert_array_equal(files.read("parquet", saved).values, values)
+
+
+def test_dense_spark_vectors_that_went_through_pandas(files):
+    vectors = [{"indices": None, "size": None, "type": 1, "values": row} for row in VECTORS]
+    saved = pd.DataFrame({"v": vectors}).to_parquet()
+    assert files.read("parquet", saved).values.tolist() == VECTORS
 
 
 @pytest.mark.parametrize(
@@ -90,8 +105,8 @@ def test_vectors_written_as_text_are_read_when_named(files):
         ({"id": KEYS, "u": VECTORS, "v": VECTORS}, "ambiguous_file"),
         ({"id": ["a"], "v": [[0.0] * 20_000]}, "invalid_file: The file's rows have 20000"),
         (
-            {"id": ["a"], "v": pa.array([(0, 9, [3], [1.0])], SPARK_VECTOR)},
-            "invalid_file: Row 0 (counting from 0) holds a sparse Spark vector",
+            {"id": ["a"], "v": pa.array([(0, 2**31 - 1, [3], [1.0])], SPARK_VECTOR)},
+            "invalid_file: The file's rows have 2147483647",
         ),
     ],
 )

@@ -127,10 +127,9 @@ def test_keys_stay_with_their_rows_across_batches(files):
     np.testing.assert_array_equal(table.values, values)
 
 
-def test_keys_under_another_name_are_reported_and_can_be_chosen(files):
+def test_keys_under_another_name_must_be_chosen(files):
     saved = save({"item_ids": np.array([7, 9, 8]), "weight": VALUES})
-    (warning,) = files.read("safetensors", saved).contents.warnings
-    assert "To use 'item_ids', set `key_column`" in warning
+    assert "or 'item_ids'. Set `key_column`" in files.refusal("safetensors", saved)
     assert files.read("safetensors", saved, key_column="item_ids").keys == [7, 9, 8]
 
 

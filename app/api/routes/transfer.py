@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -13,10 +14,12 @@ from app.api.exchange import Disconnected, Exchange
 from app.api.openapi import ASYNCHRONOUS, ERRORS, IDEMPOTENCY_KEY, PREFER, takes
 from app.api.routes.engines import EngineName, TableName
 from app.api.routing import AdminCall, Sent
+from app.formats.common.scratch import ScratchFile
 from app.settings import MiB
 from app.store.errors import writing_to_disk
 from app.store.operations import Task
 from app.store.replies import Reply
+from app.transfer.arrival import Inflater
 from app.transfer.exports import Exported, export_table
 from app.transfer.imports import Import
 from app.transfer.options import ImportOptions
@@ -27,6 +30,7 @@ router = APIRouter(prefix="/v1/engines/{engine}/tables/{table}", tags=["files"],
 
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _EXPORTED = "`safetensors`, `parquet`, `word2vec`, or `npy` for an `index` table."
+_PIECES_A_TURN = 16
 
 
 @router.post(
@@ -42,10 +46,14 @@ async def import_table(
     table: TableName,
     options: Annotated[ImportOptions, Query()],
 ) -> Response:
-    """Loads a file, all at once or not at all. The engine and table are created when absent."""
+    """Loads a file, all at once or not at all. The engine and table are created when absent.
+
+    The body may have `Content-Encoding: gzip`, and a source or its parts may end in `.gz`.
+    """
     call.refuse_parameters(*ImportOptions.model_fields)
     context, exchange = call
     service, source = context.service, options.source
+    is_gzip = exchange.content_encoding("gzip") is not None and source is None
     job = Import(context.store, engine, table, options)
     if source is not None and service.import_root is None:
         rule = "This server has no --import-root. Start it with one, or send the file as the body."
@@ -57,7 +65,7 @@ async def import_table(
         scratch = TemporaryDirectory(dir=service.scratch)
     try:
         upload = Path(scratch.name, "body")
-        idempotency = exchange.idempotency(await _receive(exchange, upload))
+        idempotency = exchange.idempotency(await _receive(exchange, upload, is_gzip=is_gzip))
         if source is not None and upload.stat().st_size:
             raise Invalid("invalid_source", "Send a body or a source, not both.", "source")
 
@@ -75,19 +83,29 @@ async def import_table(
         raise
 
 
-async def _receive(exchange: Exchange, path: Path) -> bytes:
-    """Writes the body to a file, and gives its digest if the request will need one."""
+async def _receive(exchange: Exchange, path: Path, *, is_gzip: bool) -> bytes:
+    """Writes the body to a file, and gives that file's digest if the request will need one."""
     digest = hashlib.sha256()
     wanted = b"idempotency-key" in exchange.headers
-    with writing_to_disk("the import"), path.open("wb") as file:
+    inflater = Inflater("The body") if is_gzip else None
+    with writing_to_disk("the import"), ScratchFile(path) as file:
 
-        def keep(chunk: bytes) -> None:
-            file.write(chunk)
-            if wanted:
-                digest.update(chunk)
+        def keep_some(pieces: Iterator[bytes]) -> bool:
+            """A chunk may inflate a thousandfold. Other work needs its turns on the threads."""
+            for _ in range(_PIECES_A_TURN):
+                if (piece := next(pieces, None)) is None:
+                    return False
+                file.write(piece)
+                if wanted:
+                    digest.update(piece)
+            return True
 
         async for chunk in exchange.stream():
-            await asyncio.to_thread(keep, chunk)
+            pieces = inflater.feed(chunk) if inflater else iter([chunk])
+            while await asyncio.to_thread(keep_some, pieces):
+                pass
+    if inflater:
+        inflater.finish()
     return digest.digest()
 
 

@@ -1,5 +1,6 @@
 """Joins the parts of an import into one table: one dim, one key type, checked rows."""
 
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,18 +20,30 @@ from tpu.errors import Invalid, TooLarge, quoted
 from tpu.executors.row_format import RowFormat
 
 _MAX_WARNINGS = 20
-_SIGNATURES = {
-    b"\x1f\x8b": "gzip: decompress it first",
-    b"\x28\xb5\x2f\xfd": "zstd: decompress it first",
-    b"PK\x03\x04": "a zip archive (.npz, .pt, .xlsx): save the table in an import format",
-    b"version https://git-lfs": "a Git LFS pointer: fetch the file that it stands for",
+_WRAPPERS = {
+    rb"\x1f\x8b": (
+        "compressed with gzip. Send a body with the header `Content-Encoding: gzip`, end a "
+        "source's name in '.gz', or decompress it first"
+    ),
+    rb"\x28\xb5\x2f\xfd": "zstd: decompress it first",
+    rb"BZh[1-9]1AY&SY": "bzip2: decompress it first",
+    rb"\xfd7zXZ\x00": "xz: decompress it first",
+    rb"PK\x03\x04": (
+        "a zip archive. Unpack it first or, if it is .npz, .pt or .xlsx, save the table in an "
+        "import format"
+    ),
+    rb".{257}ustar": "a tar archive: unpack it first",
+    rb"version https://git-lfs": "a Git LFS pointer: fetch the file that it stands for",
 }
 
 
 def assemble(
-    open_part: Callable[[Path, ReadOptions], Part], paths: Sequence[Path], options: ReadOptions
+    open_part: Callable[[Path, ReadOptions], Part],
+    paths: Sequence[Path],
+    options: ReadOptions,
+    is_text: bool,
 ) -> Contents:
-    return _Assembly(open_part, paths, options).contents()
+    return _Assembly(open_part, paths, options, is_text).contents()
 
 
 class _Assembly:
@@ -39,6 +52,7 @@ class _Assembly:
         open_part: Callable[[Path, ReadOptions], Part],
         paths: Sequence[Path],
         options: ReadOptions,
+        is_text: bool,
     ) -> None:
         self._options = options
         self._several = len(paths) > 1
@@ -48,6 +62,11 @@ class _Assembly:
         for path in paths:
             with self._blaming(path), _naming_wrappers(path):
                 if path.stat().st_size == 0:
+                    if self._several and not is_text:
+                        raise invalid_file(
+                            "The file has no bytes, which no finished file of this format has. "
+                            "Wait for its writer, or remove it."
+                        )
                     self._warn(path, ["The file has no bytes, and was skipped."])
                     continue
                 part = open_part(path, options)
@@ -55,6 +74,13 @@ class _Assembly:
                 self._parts.append((path, part))
 
     def contents(self) -> Contents:
+        options = self._options
+        if not self._parts and options.expects_no_rows and options.key and options.dim:
+            row_format, pieces = (
+                RowFormat("float32", options.dim),
+                _regrouped(self._rows(options.key)),
+            )
+            return Contents(key=options.key, row_format=row_format, pieces=pieces, rows=0)
         dim = self._dim()
         self._check_value_names()
         key = self._key_type()
@@ -120,15 +146,19 @@ class _Assembly:
 
     def _spelled_key_type(self) -> KeyType:
         spelling = KeySpelling()
+        odd_part = self._parts[0]
         for path, part in self._parts:
             with self._blaming(path):
                 for batch in part.batches():
-                    if batch.keys_are_text:
-                        return "string"
-                    spelling.see(batch.keys, batch.place, part.warnings)
-                    if spelling.key_type == "string":
-                        return "string"
-        return spelling.key_type
+                    if not spelling.odd_key:
+                        odd_part = path, part
+                    spelling.see(batch)
+                    if spelling.is_settled:
+                        break
+            if spelling.is_settled:
+                break
+        with self._blaming(odd_part[0]):
+            return spelling.key_type(odd_part[1].warnings)
 
     def _row_count(self, key: KeyType) -> int | None:
         counts = [part.rows for _, part in self._parts if part.rows is not None]
@@ -205,9 +235,9 @@ def _naming_wrappers(path: Path) -> Iterator[None]:
         yield
     except Invalid:
         with path.open("rb") as file:
-            start = file.read(32)
-        for signature, advice in _SIGNATURES.items():
-            if start.startswith(signature):
+            start = file.read(512)
+        for signature, advice in _WRAPPERS.items():
+            if re.match(signature, start, re.DOTALL):
                 raise invalid_file(f"The file is {advice}.") from None
         raise
 
@@ -217,7 +247,10 @@ def _kind(part: Part) -> str:
 
 
 def _no_rows() -> Invalid:
-    return invalid_file("The file holds no rows. Check that it was written and sent whole.")
+    return invalid_file(
+        "The file holds no rows. Check that it was written and sent whole. To empty a growing "
+        "table that exists, say expect_rows=0."
+    )
 
 
 def _regrouped(batches: Iterator[Rows]) -> Generator[Rows, None, None]:

@@ -3,17 +3,20 @@
 import re
 from typing import NamedTuple
 
-from app.formats.common.numbers import NUMBER, NUMERAL, NUMPY_SCALAR
+from app.formats.common.numbers import GAP, NUMBER, NUMERAL, NUMPY_SCALAR
 
 _COMMA_NUMERAL = r"[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?"
 is_number = re.compile(rf"\s*\N{{MINUS SIGN}}?({NUMBER}|{_COMMA_NUMERAL})\s*").fullmatch
 is_integer = re.compile(r"-?[0-9]+").fullmatch
 is_whole = re.compile(r"[+-]?[0-9]+([.,]0*)?").fullmatch
 is_fraction = re.compile(r"[+-]?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?").fullmatch
-_is_gap = re.compile(r"(?i)n/?a|null|none|#[a-z/0]+[!?]?").fullmatch
+_is_gap = re.compile(GAP).fullmatch
 is_bracketed = re.compile(
-    rf"[\[({{]+\s*({NUMBER}|{NUMPY_SCALAR})\s*([,\s].*|[\])}}]+)", re.DOTALL
+    rf"[\[({{]+\s*({NUMBER}|{NUMPY_SCALAR})\s*([,\s].*|[\])}}]+)"
+    rf"|[\[({{]\s*{GAP}(?:[,\s]+(?:{GAP}|{NUMBER}))++\s*[\])}}]",
+    re.DOTALL,
 ).fullmatch
+_is_void = re.compile(rf"[\[{{]\s*+{GAP}?\s*[\]}}]").fullmatch
 _is_negative_in_brackets = re.compile(rf"\({NUMERAL}\)").fullmatch
 is_wording = re.compile(r"[^-+.(0-9\N{MINUS SIGN}].*", re.DOTALL).fullmatch
 _is_listed = re.compile(rf"{NUMERAL}(?:[,\s]+{NUMBER})++").fullmatch
@@ -33,5 +36,5 @@ def is_vector(cell: str) -> bool:
 def holds_data(cells: list[str]) -> bool:
     if is_bracketed(cells[0]) or is_fraction(cells[0]):
         return True
-    kinds = is_number, is_bracketed, _is_listed, _is_gap
+    kinds = is_number, is_bracketed, _is_listed, _is_gap, _is_void
     return any(is_kind(cell) for cell in cells[1:] for is_kind in kinds)

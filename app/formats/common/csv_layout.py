@@ -118,6 +118,7 @@ def _split_off_header(
         is_wider = max(len(row.cells) for row in above) < len(cells) == len(below)
         if is_wider and not holds_data(cells) and holds_data(below):
             return above, cells, sample[at + 1 :]
+    _refuse_blank_rows(sample[:start], sample[start])
     first, *rest = sample[start:]
     above = sample[:start]
     names = above[-1].cells if above else []
@@ -130,6 +131,20 @@ def _split_off_header(
     if len(names) == len(first.cells) - 1 and not names_a_key(names[0]):
         names = ["", *names]  # R leaves the column of row names out of the header.
     return above[:-1], names, sample[start:]
+
+
+def _refuse_blank_rows(above: list[Row], first: Row) -> None:
+    """A key with no numbers looks like a title, unless it is under a header or one of integers."""
+    if not above or len(above[-1].cells) >= len(first.cells) > 1:
+        return
+    for at, row in enumerate(above):
+        is_under_header = at and len(above[at - 1].cells) == len(first.cells) > len(row.cells)
+        is_keyed = len(row.cells) == 1 and is_integer(row.cells[0]) and is_integer(first.cells[0])
+        if is_keyed or (is_under_header and len(above[-1].cells) == 1):
+            raise invalid_file(
+                f"Line {row.line} has {listed(row.cells)} and no numbers. If it is a row, give it "
+                "its vector; if not, remove it."
+            )
 
 
 def _numbers_its_columns(first: Row, rest: list[Row], options: ReadOptions) -> bool:

@@ -16,6 +16,10 @@ class ReadOptions:
     """The caller's choice or the existing table's. Keys come out as this type, or not at all."""
     dim: int | None = None
     """The existing table's. It only settles ambiguities: the caller checks for a mismatch."""
+    expects_no_rows: bool = False
+    """A file too empty to give a dim then has the existing table's, and its `key`."""
+    keeps_totals: bool = False
+    """The caller has said that a row which looks like a spreadsheet's totals is a row."""
     tensor: str | None = None
     key_column: str | None = None
     value_column: str | None = None

@@ -12,7 +12,7 @@ from app.formats.common.arrow import (
     strings_from,
     text_of,
 )
-from app.formats.common.part import Arrow, Place
+from app.formats.common.part import Arrow, Batch, Place, ambiguous_file
 from tpu.engine.keys import MAX_KEY_BYTES, Keys, KeyType
 from tpu.errors import Invalid, TooLarge, quoted
 from tpu.executors.interface import MAX_SLOTS
@@ -26,21 +26,44 @@ class KeySpelling:
 
     def __init__(self) -> None:
         self._integer_types: list[KeyType] = ["int64", "uint64"]
-        self._saw_integers = False
+        self.odd_key: str | None = None
+        """Names the first key that is not a plainly written integer."""
+        self._before_odd = self._seen = 0
 
     @property
-    def key_type(self) -> KeyType:
-        return self._integer_types[0] if self._integer_types else "string"
+    def is_settled(self) -> bool:
+        """Whether further keys can make no difference."""
+        return bool(self.odd_key) and (self._before_odd < 2 or self._seen > self._before_odd + 1)
 
-    def see(self, texts: Arrow, place: Place, warnings: list[str]) -> None:
-        if (at := _first_not_plain(texts)) is not None:
-            self._integer_types.clear()
-            if at or self._saw_integers:
-                warnings.append(
-                    f"{place(at)} has the key {quoted(texts[at].as_py())}, the first that is not "
-                    "a plainly written integer, so all keys were read as strings."
-                )
-        self._saw_integers = True
+    def see(self, batch: Batch) -> None:
+        texts: Arrow = batch.keys
+        if not self.odd_key:
+            odd = (batch.first_text_key, _first_not_plain(texts))
+            if (at := min((at for at in odd if at is not None), default=None)) is not None:
+                self.odd_key = f"{batch.place(at)} has the key {quoted(texts[at].as_py())}"
+                self._before_odd = self._seen + at
+            else:
+                self._narrow(texts)
+        self._seen += len(texts)
+
+    def key_type(self, warnings: list[str]) -> KeyType:
+        """Ask once it is settled, or has seen every key."""
+        if not self.odd_key:
+            return self._integer_types[0] if self._integer_types else "string"
+        if not self.is_settled:
+            raise ambiguous_file(
+                f"{self.odd_key}, the last key and the only one that is not a plainly written "
+                "integer. If it is a line of totals, remove it; if a row, say key=string.",
+                "key",
+            )
+        if self._before_odd:
+            warnings.append(
+                f"{self.odd_key}, the first that is not a plainly written integer, so all keys "
+                "were read as strings."
+            )
+        return "string"
+
+    def _narrow(self, texts: Arrow) -> None:
         for key_type in list(self._integer_types):
             try:
                 texts.cast(key_type)

@@ -15,6 +15,8 @@ from tpu.errors import Invalid, quoted
 # No group captures: inside a possessive repeat, one makes Python 3.11's `re` raise SystemError.
 NUMERAL = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 NUMBER = rf"(?:{NUMERAL}|[+-]?(?i:nan|inf|infinity))"
+GAP = r"(?i:n/?a|<na>|null|none|nil|missing|\\N|#[a-z/0]+[!?]?)"
+"""What languages, databases and spreadsheets write in place of a number."""
 NUMPY_SCALAR = r"np\.float[0-9]+\(([^()]*)\)"
 """How NumPy 2 prints each number of `list(vector)`."""
 
@@ -90,6 +92,11 @@ def parse_vectors(cells: Arrow, dim: int, place: Place) -> NDArray[np.float64]:
         raise invalid_file(
             f"{place(at)} has a vector that was printed with '...' in place of most of its "
             "numbers. Save the file again, with `.tolist()` on each vector."
+        )
+    if (at := first_true(pc.match_substring_regex(trimmed, r"^\([0-9]+, ?\["))) is not None:
+        raise invalid_file(
+            f"{place(at)} has a sparse Spark vector, printed as text. Save the column as parquet "
+            "or jsonl, or through `vector_to_array`."
         )
     vectors = _split_vectors(cells)
     check_lengths(as_numpy(pc.list_value_length(vectors)), dim, place)

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from app.formats.common import spark
 from app.formats.common.choices import choose, choose_key, names_a_key, names_a_row_count
 from app.formats.common.interface import ReadOptions
 from app.formats.common.part import Arrow, ambiguous_file, invalid_file
@@ -9,6 +10,7 @@ from tpu.engine.keys import KeyType
 from tpu.errors import quoted
 
 _PANDAS_INDEX = "__index_level_0__"
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
 def pandas_range(schema: Arrow, rows: int) -> tuple[str | None, range]:
@@ -62,7 +64,19 @@ def choose_columns(schema: Arrow, options: ReadOptions) -> tuple[str | None, lis
         counts = [name for name in keys if names_a_row_count(name)]
         numbers = [name for name, kind in types.items() if is_number(kind)]
         values = [name for name in numbers if name not in (key, _PANDAS_INDEX, *counts)]
+        _refuse_null_columns(types, values)
     return key, values
+
+
+def _refuse_null_columns(types: dict[str, Arrow], values: list[str]) -> None:
+    """A column of nothing but nulls has no type, and the vectors would close up over it."""
+    names = list(types)
+    for name in names[names.index(values[0]) : names.index(values[-1])]:
+        if pa.types.is_null(types[name]):
+            raise invalid_file(
+                f"Row 0 (counting from 0), like every row, has a null in the column "
+                f"{quoted(name)}, which is among the numbers. Fill it in, or drop it."
+            )
 
 
 def _refuse_float_keys(types: dict[str, Arrow], keys: list[str], options: ReadOptions) -> None:
@@ -92,14 +106,18 @@ def is_text(kind: Arrow) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def is_matrix(kind: Arrow) -> bool:
+    """Lists of vectors, as a batch of one leaves them."""
+    return isinstance(kind, _LISTS) and (_is_vector(kind.value_type) or is_matrix(kind.value_type))
+
+
 def _is_vector(kind: Arrow) -> bool:
     if isinstance(kind, pa.BaseExtensionType):
         return _is_vector(kind.storage_type)
     if pa.types.is_struct(kind):  # Spark's ml Vector.
-        names = [field.name for field in kind]
-        return names == ["type", "size", "indices", "values"] and _is_vector(kind[3].type)
-    lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-    return isinstance(kind, lists) and is_number(kind.value_type)
+        names = sorted(field.name for field in kind)
+        return names == sorted(spark.FIELDS) and _is_vector(kind.field("values").type)
+    return isinstance(kind, _LISTS) and is_number(kind.value_type)
 
 
 def key_type_of(kind: Arrow) -> KeyType | None:

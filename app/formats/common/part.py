@@ -25,10 +25,10 @@ class Batch:
     keys: Arrow | None
     """Integers, text or bytes. A bare matrix has none."""
     values: Callable[[], NDArray[Any]]
-    """Parses `[rows, dim]` numbers of any type. A pass over the keys alone never calls it."""
+    """Parses `[rows, dim]` numbers of any type. A pass calls it for each batch, or for none."""
     place: Place
-    keys_are_text: bool = False
-    """The file marks some of these keys as text, however they are spelled."""
+    first_text_key: int | None = None
+    """The first of these keys that the file marks as text, however it is spelled."""
     state: Mapping[str, Floats] = field(default_factory=dict)
     times: Int64s | None = None
 

@@ -10,7 +10,7 @@ from app.formats.common.arrow import first_true, offsets_from, strings_from
 from app.formats.common.binary import FileArray, rows_per_piece
 from app.formats.common.choices import choose, listed, names_a_key
 from app.formats.common.key_column import key_too_long
-from app.formats.common.part import Arrow, Place, invalid_file, rows_from
+from app.formats.common.part import Arrow, Place, ambiguous_file, invalid_file, rows_from
 from app.formats.common.safetensors_header import Header, Layout, altered
 from tpu.engine.keys import KeyType
 from tpu.engine.rows import PIECE_BYTES
@@ -40,14 +40,19 @@ def choose_keys(layout: Layout, rows: int, asked: str | None) -> tuple[KeyType, 
     return "string", name
 
 
-def unused_keys(layout: Layout, rows: int) -> list[str]:
+def refuse_unused_keys(layout: Layout, rows: int) -> None:
+    """For a matrix whose keys would be its row numbers."""
     names = sorted(
         name
-        for name, (_, shape) in layout.items()
-        if shape == (rows,) and names_a_key(name.removesuffix("s"))
+        for name, (dtype, shape) in layout.items()
+        if shape == (rows,) and dtype in _KEY_TYPES and names_a_key(name.removesuffix("s"))
     )
-    warning = f"The keys are the row numbers. To use {listed(names)}, set `key_column`."
-    return [warning] if names else []
+    if names:
+        raise ambiguous_file(
+            f"The keys could be the row numbers, or {listed(names)}. Set `key_column` to that "
+            "tensor or, for the row numbers, `key` to 'index'.",
+            "key_column",
+        )
 
 
 def key_runs(

@@ -4,12 +4,14 @@ import codecs
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
 from app.formats.common.arrow import as_numpy, strings_from
+from app.formats.common.cut_short import refuse_cut_number
 from app.formats.common.part import Arrow, invalid_file
 from tpu.arrays import Int64s
 from tpu.errors import Invalid, quoted
@@ -44,11 +46,18 @@ def read_lines(path: Path, encoding: str) -> Iterator[Lines]:
             yield Lines(texts.filter(filled), first_line + np.flatnonzero(filled))
 
 
+def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Those of the first two blocks, for working out a layout."""
+    for lines in islice(read_lines(path, encoding), 2):
+        for number, text in zip(lines.numbers, lines.texts, strict=True):
+            yield int(number), text.as_py()
+
+
 def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, bytes]]:
     """Each block ends in a newline, and comes with the number of its first line."""
     check_encoding(encoding)
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    line, unfinished, at_start = 1, b"", True
+    line, earlier, unfinished, at_start = 1, b"", b"", True
     with path.open("rb") as file:
         while True:
             saved = file.read(BLOCK_BYTES)
@@ -65,7 +74,7 @@ def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, bytes]]:
             end = block.rfind(NEWLINE) + 1
             unfinished = block[end:]
             if end:
-                yield line, block[:end]
+                yield line, (earlier := block[:end])
                 line += block.count(NEWLINE)
             if len(unfinished) > MAX_LINE_BYTES:
                 raise invalid_file(
@@ -73,6 +82,8 @@ def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, bytes]]:
                     "Check `format`, and put each row on a line of its own."
                 )
     if block:
+        if not block.endswith(b"\n"):
+            refuse_cut_number(earlier, block, line)
         yield line, block.removesuffix(b"\n") + b"\n"
 
 
