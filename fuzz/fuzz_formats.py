@@ -17,6 +17,8 @@ os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp()
 
 import atheris
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tpu.engine.keys import Keys
 from tpu.engine.optimizers import OPTIMIZERS
@@ -29,7 +31,7 @@ KERNELS = ["app.formats.common.csv_records", "app.formats.word2vec_binary"]
 with atheris.instrument_imports(include=["app"], exclude=KERNELS):
     from app import formats
     from app.formats import csv, jsonl, npy, parquet, safetensors, word2vec  # noqa: F401
-    from app.formats.common import assembly  # noqa: F401
+    from app.formats.common import assembly, spark  # noqa: F401
 
 
 OPTIONS = [
@@ -74,6 +76,10 @@ def exported(format: str, path: Path) -> list[bytes]:
             spec=spec, rows=2, steps=1, key_text_bytes=size, pieces=iter([rows])
         )
         formats.write(format, path, export)
+        files.append(path.read_bytes())
+    if format == "parquet":
+        vectors = pa.array([(0, 3, [0, 2], [4, 5]), (1, None, None, [1, 2, 3])], spark.VECTOR)
+        pq.write_table(pa.table({"v": vectors}), path, compression="none", store_schema=False)
         files.append(path.read_bytes())
     if format == "safetensors":  # The same files, no longer marked as exports.
         files += [file.replace(b"format_version", b"something_else") for file in files]

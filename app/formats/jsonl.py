@@ -40,7 +40,10 @@ _SAMPLE_LINES = 40
 # Fields stay text, so that no number becomes a Python object and no integer is rounded.
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_string = msgspec.json.Decoder(str).decode
-_is_list = re.compile(rf"\[\s*(?:null\s*,\s*)*+(?:{NUMERAL}|null)\s*[,\]\s]".encode()).match
+_is_list = re.compile(
+    rf'\[\s*(?:(?:(?:null|"[^"]*")\s*,\s*)*+{NUMERAL}\s*[,\]\s]|(?:null[\s,]*)++\])'.encode()
+).match
+"""Gaps may come before the first number. The row is then refused, and no other list chosen."""
 _is_integer = re.compile(rb"-?[0-9]+").fullmatch
 _NOT_FINITE = re.compile(rb"[\[,]\s*(NaN|-?Infinity)\s*[,\]]")
 

@@ -191,6 +191,7 @@ def test_a_line_of_totals_is_refused(files, tiny_blocks, name, options):
         ("1,1,2\n2,3,4\nSubtotal,4,6\n3,5,6\n", 3),
         ("a,1,2\nA Total,1,2\nb,3,4\nc,5,6\nB Total,8,10\nd,1,1\n", 5),
         ("a,1,2\nSumme A,1,2\nb,3,4\nSumme B,3,4\nGesamtergebnis,4,6\n", 5),
+        ("a,1,2\ntotal,7,1\nb,3,4\nTotal,11,7\n", 4),
         ("key,x,y\nTotal,4,6\na,1,2\nb,3,4\n", 2),
         ("".join(f"{n},1,2\n{n} Total,1,2\n" for n in range(30)) + "Grand Total,30,60\n", 61),
     ],

@@ -73,3 +73,4 @@ def test_short_lines_of_long_sparse_vectors_come_in_pieces(files):
 
 def test_a_null_at_the_start_of_the_first_vector_is_named(files):
     assert "Line 1 has 'null'" in files.refusal("jsonl", '{"id": 1, "v": [null, 1]}\n')
+    assert "Line 1 has '\"n/a\"'" in files.refusal("jsonl", '{"id": 1, "v": ["n/a", 1]}\n')

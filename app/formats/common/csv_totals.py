@@ -39,7 +39,8 @@ class Totals:
 
     def __init__(self, warnings: list[str] | None) -> None:
         self._warnings = warnings
-        self._all, self._group = _Sum(), _Sum()
+        # An earlier row with such a name may have been a subtotal, or a word.
+        self._all, self._unnamed, self._group = _Sum(), _Sum(), _Sum()
         self._tried = 0
         self._top: tuple[str, str, NDArray[Any]] | None = None
         self._is_at_top = True
@@ -58,19 +59,21 @@ class Totals:
         start = 0
         for at in tried:
             self._add(values[start:at], is_named[start:at])
-            if self._group.is_near(values[at]) or self._all.is_near(values[at]):
+            if any(rows.is_near(values[at]) for rows in (self._all, self._unnamed, self._group)):
                 self._report(place(at), keys[at].as_py(), "above")
+            self._all.add(values[at : at + 1])
             self._group, start = _Sum(), at + 1
         self._add(values[start:], is_named[start:])
 
     @np.errstate(all="ignore")
     def finish(self) -> None:
-        if self._top and self._all.is_near(self._top[2]):
+        if self._top and self._unnamed.is_near(self._top[2]):
             self._report(*self._top[:2], "below")
 
     def _add(self, values: NDArray[Any], is_named: NDArray[Any]) -> None:
         rows = values[~is_named] if is_named.any() else values
-        self._all.add(rows)
+        self._all.add(values)
+        self._unnamed.add(rows)
         self._group.add(rows)
 
     def _report(self, where: str, key: str, side: str) -> None:
