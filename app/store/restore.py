@@ -9,6 +9,7 @@ from app.store.records import Saved, engine_of
 from app.store.replies import Idempotency, Reply
 from app.store.store import Store
 from app.store.writer import Outcome, Plan
+from tpu.engine.bounds import now_microseconds, restart_ttl
 from tpu.engine.catalog import Catalog
 from tpu.engine.changes import AdoptTables
 from tpu.engine.copier import TableCopy
@@ -56,6 +57,9 @@ def restore(
 
             def plan() -> Plan:
                 check_unused(catalog, name)
+                now = now_microseconds()
+                for table in engine.tables.values():
+                    restart_ttl(table, now)
                 return Plan(AdoptTables(name, engine.tables), reply, Saved(folder, stored))
 
             return store.commit_load(plan, folder, task, idempotency)

@@ -19,7 +19,7 @@ from app.transfer.read_ahead import read_ahead
 from app.transfer.rehearsal import rehearse
 from app.transfer.sources import Source
 from app.validation import validated
-from tpu.engine.bounds import NO_SLOTS, bounded_write, now_microseconds
+from tpu.engine.bounds import NO_SLOTS, bounded_write, now_microseconds, restart_ttl
 from tpu.engine.changes import AdoptTables, WriteRows
 from tpu.engine.copier import TableCopy
 from tpu.engine.spec import TableSpec, check_name
@@ -102,7 +102,6 @@ class Import:
             self._spec_for(contents),
             task.progress,
             is_new=table is None,
-            keeps_times=table is None or options.mode != "upsert",
         )
         self._steps = self._steps_for(contents)
         with ExitStack() as held:
@@ -166,6 +165,7 @@ class Import:
                 raise _FilledMeanwhile
             else:
                 self._refuse_emptying(table)
+            restart_ttl(built, now_microseconds())
             return self._plan(AdoptTables(engine, {self._name: built}), saved)
 
         return self._store.commit_load(plan, folder, task, idempotency)
@@ -278,11 +278,6 @@ class Import:
             raise Invalid("unexpected_rows", message, "expect_rows")
         if repeats := self._incoming.read - rows:
             self._warnings.append(f"{repeats:,} row(s) repeat a key. The last of each was kept.")
-        if expired := self._incoming.expired:
-            self._warnings.append(
-                f"{expired:,} row(s) are past ttl_seconds, and expire at once. "
-                "An upsert into a table that exists counts them as written now."
-            )
         if not rows:
             with self._catalog.lock.reading():
                 self._refuse_emptying(self._current()[1])

@@ -40,17 +40,14 @@ class Incoming:
         progress: Progress,
         *,
         is_new: bool,
-        keeps_times: bool,
     ) -> None:
         self.spec = spec
         self.distinct = 0
         self.read = 0
-        self.expired = 0
         self.most_rows = spec.max_rows
         if is_new and spec.max_rows is not None:
             # The bound is the export's own, and a lowered one leaves a table above it.
             self.most_rows = max(spec.max_rows, contents.rows or 0)
-        self._keeps_times = keeps_times
         self._name, self._contents, self._progress = name, contents, progress
         file_optimizer = contents.spec.optimizer if contents.spec else None
         self.resumes = bool(file_optimizer) and type(file_optimizer) is type(spec.optimizer)
@@ -152,10 +149,8 @@ class Incoming:
                 )
                 raise Invalid("not_finite", message, "dtype")
         state = rows.state if self.resumes else self.spec.initial_state(values)
-        if rows.times is None or not self._keeps_times:
+        if rows.times is None:
             return Rows(rows.keys, values, state)
-        if self.spec.ttl_seconds is not None:
-            self.expired += int((rows.times < self._now - self.spec.ttl_seconds * 1e6).sum())
         # A time in the future would stamp every later write there too.
         return Rows(rows.keys, values, state, np.minimum(rows.times, self._now))
 

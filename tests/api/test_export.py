@@ -140,21 +140,6 @@ def test_an_upsert_into_an_emptied_table_keeps_its_step_count(plain):
     assert steps_of(t, "t") == 1
 
 
-def test_old_rows_expire_with_a_warning_unless_they_are_upserted(plain):
-    hourly = {"dim": 2, "ttl_seconds": 3600}
-    engine = plain.create(t={"dim": 2}, replaced=hourly, upserted=hourly)
-    engine.upsert([1], [[1, 2]])
-    # The write times are the first tensor. These rows were written in 1970.
-    file = bytearray(engine.export("safetensors").content)
-    at = 8 + int.from_bytes(file[:8], "little")
-    file[at : at + 8] = (1).to_bytes(8, "little")
-    assert not engine.load(bytes(file), "safetensors", "upserted", mode="upsert")["warnings"]
-    (warning,) = engine.load(bytes(file), "safetensors", "replaced")["warnings"]
-    assert warning.startswith("1 row(s) are past ttl_seconds")
-    wait_until(lambda: not engine.present([1], "replaced"), "the row to expire")
-    assert engine.present([1], "upserted") == [1]
-
-
 def test_a_table_above_a_lowered_max_rows_comes_back_as_it_was(plain):
     t = plain.create(t={"dim": 2})
     t.upsert(range(4), T_ROWS)

@@ -22,6 +22,12 @@ def now_microseconds() -> int:
     return time.time_ns() // 1000
 
 
+def restart_ttl(table: Table, now: int) -> None:
+    """For a table that was loaded whole. Its rows keep their write times, and so their order."""
+    if isinstance(table.index, HashIndex):
+        table.store.write_order.loaded_at = now
+
+
 def bounded_write(
     name: str,
     table: Table,

@@ -17,12 +17,16 @@ class WriteOrder:
     """
 
     def __init__(self, index: HashIndex) -> None:
+        self.loaded_at = 0
+        """When an import or a restore made the table. For expiry, no row is older than this."""
         self._index = index
         self._slots: Slots = np.empty(0, np.int32)
         self._times: Int64s = np.empty(0, np.int64)
 
     def oldest(self, count: int, before: int | None = None) -> Slots:
         """Up to `count` live slots, oldest first; with `before`, only those written before it."""
+        if before is not None and before <= self.loaded_at:
+            return np.empty(0, np.int32)
         count = min(count, self._index.count)
         window = count if before is None else min(count, 256)
         while True:
