@@ -10,6 +10,7 @@ NAMES = (
     "durability",
     "files",
     "overload",
+    "stalls",
     "replicas",
     "multihost",
 )

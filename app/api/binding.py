@@ -1,6 +1,8 @@
 """Checks a decoded request against an engine's specs, once, and gives the engine's own terms."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 from app.api import requests
 from app.api.arrays import ArrayReader, given
@@ -20,6 +22,8 @@ from tpu.engine.search import Search
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import Conflict, Invalid, TooLarge
+
+Plans: TypeAlias = dict[str, TablePlan]
 
 # A hit is a key and a score.
 _HIT_BYTES = 12
@@ -96,12 +100,17 @@ def engine_to_update(catalog: Catalog, name: str, request: requests.UpdateReques
     return engine
 
 
-def plan_update(
-    request: requests.UpdateRequest, encoding: Encoding, settings: Settings, engine: EngineState
-) -> WriteRows:
+def bind_update(
+    request: requests.UpdateRequest,
+    encoding: Encoding,
+    settings: Settings,
+    engine: EngineState,
+    check_room: Callable[[int], None] | None = None,
+) -> Plans:
+    """Reads only the engine's specs, so any thread may do it."""
     deletes, upserts = request.delete or {}, request.upsert or {}
     gradients, rates = request.gradients or {}, requests.learning_rates(request, encoding)
-    arrays = ArrayReader(encoding, settings)
+    arrays = ArrayReader(encoding, settings, check_room)
     updates: dict[str, TableUpdate] = {}
 
     def update_of(name: str, field: str) -> TableUpdate:
@@ -129,6 +138,11 @@ def plan_update(
     plans = {name: TablePlan(name, update) for name, update in updates.items()}
     for plan in plans.values():
         arrays.count_values(plan.most_value_bytes, "gradients" if gradients else "upsert")
+    return plans
+
+
+def written_rows(engine: EngineState, plans: Plans) -> WriteRows:
+    """For the writer."""
     now = now_microseconds()
     return WriteRows(engine.name, {name: plan.write(now) for name, plan in plans.items()})
 

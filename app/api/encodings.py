@@ -6,18 +6,24 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import orjson
 
 from app.api.errors import Undecodable
 from app.api.json_commas import has_commas
 from app.api.mismatches import reworded
+from app.api.scans import of_json, of_messagepack
+from app.api.scans.walks import DISTINCT, NO_OUTLINE, Cut, Walk
+from tpu.arrays import Bytes
 from tpu.errors import Invalid, quoted
 
-# Text is decoded this much at a time, so that Python objects stay few and the GIL changes hands.
-_GROUP_BYTES = 256 << 10
+PIECE_BYTES = 16 << 10
+"""An array is decoded this much at a time: a write waits for the GIL dozens of times."""
+_ANY_NUMBER = 2**62
+_OBJECTS = re.compile(rb"\[\s*\{")
 _LONE_SURROGATE = re.compile(rb"(?i)\\ud[89ab][0-9a-f]{2}(?=[^\\]|\\[^u])")
 
 
@@ -39,17 +45,30 @@ class _MemberName(str):
 _DISTINCT_MEMBERS = dict[_MemberName, msgspec.Raw]
 
 
+class Piece(NamedTuple):
+    first: int
+    """Its first item's position in the array."""
+    data: bytes | msgspec.Raw
+    """A short array."""
+    is_long_item: bool = False
+    """`data` is instead one item, which is too long to decode at once."""
+
+
 class Encoding(ABC):
     media_type: bytes
     name: str
     binary: bool
     object_marks: bytes
     """The bytes that an object may start with."""
+    array_marks: bytes
+    bin_marks: bytes
+    long_string_marks: bytes
 
     def __init__(self) -> None:
         self._decoders: dict[Any, Any] = {}
 
-    def decode(self, data: bytes | msgspec.Raw, kind: Any, field: str = "") -> Any:
+    def decode(self, data: bytes | msgspec.Raw, kind: Any, field: str = "", first: int = 0) -> Any:
+        """For a piece of an array, `first` is its place in that."""
         try:
             decoder = self._decoders[kind]
         except KeyError:
@@ -57,15 +76,37 @@ class Encoding(ABC):
         try:
             return decoder.decode(data)
         except msgspec.ValidationError as error:
-            raise reworded(error, kind, field) from None
+            raise reworded(error, kind, field, first) from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise self._undecodable(bytes(data), error) from None
+            raise self.undecodable(memoryview(data), str(error)) from None
 
     def is_object(self, raw: msgspec.Raw) -> bool:
         return len(raw) > 0 and memoryview(raw)[0] in self.object_marks
 
+    def is_array(self, raw: msgspec.Raw) -> bool:
+        return len(raw) > 0 and memoryview(raw)[0] in self.array_marks
+
+    def is_bin(self, raw: msgspec.Raw) -> bool:
+        return self.binary and len(raw) > 0 and memoryview(raw)[0] in self.bin_marks
+
+    def pieces(self, raw: msgspec.Raw, longest_item: int = PIECE_BYTES) -> Iterator[Piece]:
+        """At least one. What is no array comes whole, for a decoder to refuse."""
+        if len(raw) <= PIECE_BYTES or not self.is_array(raw):
+            yield Piece(0, raw)
+            return
+        view, at, first = memoryview(raw), 0, 0
+        while at < len(view):
+            start, end, count, at = self._cut(view, at, PIECE_BYTES)
+            if end - start > max(PIECE_BYTES, longest_item):
+                yield Piece(first, msgspec.Raw(view[start:end]), is_long_item=True)
+            else:
+                yield Piece(first, self._array_of(view[start:end], count))
+            if not count:
+                return
+            first += count
+
     def refuse_repeats(self, data: bytes | msgspec.Raw, levels: int, prefix: str = "") -> None:
-        """For a write's decoded body, where a repeated member would drop the earlier one."""
+        """For a body that has been decoded, where a repeated member has dropped the earlier."""
         try:
             members = self.decode(data, _DISTINCT_MEMBERS)
         except _Repeated as repeated:
@@ -75,6 +116,22 @@ class Encoding(ABC):
         for name, raw in members.items() if levels > 1 else ():
             if self.is_object(raw):
                 self.refuse_repeats(raw, levels - 1, f"{prefix}{name}.")
+            elif _OBJECTS.match(memoryview(raw)) and not self.binary:
+                for at, item in enumerate(self.decode(raw, list[msgspec.Raw])):
+                    if self.is_object(item):
+                        self.refuse_repeats(item, levels - 1, f"{prefix}{name}[{at}].")
+
+    def undecodable(self, data: memoryview, cause: str) -> Exception:
+        cause = cause if len(data) else "it is empty"
+        return Undecodable("undecodable", f"The body is not valid {self.name}: {cause}.")
+
+    @abstractmethod
+    def may_repeat(self, data: bytes | msgspec.Raw) -> bool:
+        """A quick look, which is seldom true where no object repeats a name."""
+
+    @abstractmethod
+    def walk(self, body: memoryview, outline: Bytes, kept_depth: int, most_members: int) -> Walk:
+        """See `app.api.scans`."""
 
     @abstractmethod
     def encode(self, value: object) -> bytes: ...
@@ -88,20 +145,18 @@ class Encoding(ABC):
         """The same for an array of rows of numbers."""
 
     @abstractmethod
-    def row_groups(self, raw: msgspec.Raw, dim: int, field: str) -> Iterator[bytes | msgspec.Raw]:
-        """An array of rows, cut into short arrays of rows."""
+    def _cut(self, array: memoryview, at: int, most_bytes: int) -> Cut: ...
+
+    @abstractmethod
+    def _array_of(self, items: memoryview, count: int) -> bytes: ...
 
     @abstractmethod
     def _make_decoder(self, kind: Any) -> Any: ...
 
-    def _undecodable(self, data: bytes, error: Exception) -> Exception:
-        cause = "it is empty" if not data else str(error)
-        return Undecodable("undecodable", f"The body is not valid {self.name}: {cause}.")
-
 
 class _Json(Encoding):
     media_type, name, binary = b"application/json", "JSON", False
-    object_marks = b"{"
+    object_marks, array_marks, bin_marks, long_string_marks = b"{", b"[", b"", b'"'
 
     def encode(self, value: object) -> bytes:
         return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -110,42 +165,45 @@ class _Json(Encoding):
         return has_commas(raw, max(items, 1))
 
     def holds_more_rows(self, raw: msgspec.Raw, rows: int, dim: int) -> bool:
-        return has_commas(raw, rows * dim) and bytes(raw).count(b"[") > rows + 1
+        if not has_commas(raw, rows * dim) or not self.is_array(raw):
+            return False
+        return self._cut(memoryview(raw), 0, _ANY_NUMBER)[2] > rows
 
-    def row_groups(self, raw: msgspec.Raw, dim: int, field: str) -> Iterator[bytes | msgspec.Raw]:
-        if len(raw) <= _GROUP_BYTES:
-            yield raw
-            return
-        text, start = bytes(raw), 0
-        while start < len(text):
-            comma = text.find(b",", text.find(b"]", start + _GROUP_BYTES))
-            end = len(text) - 1 if comma < 0 else comma
-            if text.count(b",", start, end) > _GROUP_BYTES + dim:
-                raise wrong_row_length(dim, field)
-            yield b"%c%b]" % (text[0], text[start + 1 : end])
-            start = end if comma >= 0 else len(text)
+    def may_repeat(self, data: bytes | msgspec.Raw) -> bool:
+        # No array is left out, since one may hold objects.
+        return of_json.walk(np.frombuffer(data, np.uint8), _ANY_NUMBER, NO_OUTLINE)[0] != DISTINCT
 
-    def _make_decoder(self, kind: Any) -> Any:
-        return msgspec.json.Decoder(kind, dec_hook=operator.call)
+    def walk(self, body: memoryview, outline: Bytes, kept_depth: int, most_members: int) -> Walk:
+        return of_json.walk(np.frombuffer(body, np.uint8), kept_depth, outline)
 
-    def _undecodable(self, data: bytes, error: Exception) -> Exception:
-        at = re.search(r"\(byte (\d+)\)", str(error))
-        if at and data.startswith((b"NaN", b"Infinity"), int(at[1])):
-            return Invalid("not_finite", f"The number at byte {at[1]} is not finite. Remove it.")
-        if data.startswith(codecs.BOM_UTF16_LE):
-            return Undecodable("undecodable", "The body is UTF-16. Save it as UTF-8.")
+    def undecodable(self, data: memoryview, cause: str) -> Exception:
+        at = re.search(r"\(byte (\d+)\)", cause)
         end = int(at[1]) if at else len(data)
+        if bytes(data[end : end + 8]).startswith((b"NaN", b"Infinity")):
+            return Invalid("not_finite", f"The number at byte {end} is not finite. Remove it.")
+        if bytes(data[:2]) == codecs.BOM_UTF16_LE:
+            return Undecodable("undecodable", "The body is UTF-16. Save it as UTF-8.")
         # msgspec takes this for a body that is cut short, or for a bad escape.
         half = _LONE_SURROGATE.search(data, max(0, end - 12), end + 2)
         if half and not _is_escaped(data, half.start()):
-            rule = f"{half[0].decode()} is half of a surrogate pair. Send whole characters."
-            return Undecodable("undecodable", f"The body is not valid JSON: {rule}")
-        return super()._undecodable(data, error)
+            cause = f"{bytes(half[0]).decode()} is half of a surrogate pair. Send whole characters"
+        return super().undecodable(data, cause)
+
+    def _cut(self, array: memoryview, at: int, most_bytes: int) -> Cut:
+        return of_json.cut(np.frombuffer(array, np.uint8), at, most_bytes)
+
+    def _array_of(self, items: memoryview, count: int) -> bytes:
+        return b"".join((b"[", items, b"]"))
+
+    def _make_decoder(self, kind: Any) -> Any:
+        return msgspec.json.Decoder(kind, dec_hook=operator.call)
 
 
 class _MessagePack(Encoding):
     media_type, name, binary = b"application/msgpack", "MessagePack", True
     object_marks = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
+    array_marks = bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
+    bin_marks, long_string_marks = b"\xc4\xc5\xc6", b"\xda\xdb"
 
     def __init__(self) -> None:
         super().__init__()
@@ -168,13 +226,18 @@ class _MessagePack(Encoding):
         count_bytes = {0xDC: 2, 0xDD: 4, 0xDE: 2, 0xDF: 4}.get(head[0], 0)
         return int.from_bytes(head[1 : 1 + count_bytes], "big")
 
-    def row_groups(self, raw: msgspec.Raw, dim: int, field: str) -> Iterator[bytes | msgspec.Raw]:
-        rows = self.decode(raw, list[msgspec.Raw], field)
-        if max(map(len, rows), default=0) > _GROUP_BYTES:
-            raise wrong_row_length(dim, field)
-        size = max(1, _GROUP_BYTES // max(map(len, rows), default=1))
-        for first in range(0, len(rows), size):
-            yield self.encode(rows[first : first + size])
+    def may_repeat(self, data: bytes | msgspec.Raw) -> bool:
+        walked = of_messagepack.walk(np.frombuffer(data, np.uint8), _ANY_NUMBER, NO_OUTLINE)
+        return walked[0] != DISTINCT
+
+    def walk(self, body: memoryview, outline: Bytes, kept_depth: int, most_members: int) -> Walk:
+        return of_messagepack.walk(np.frombuffer(body, np.uint8), most_members, outline)
+
+    def _cut(self, array: memoryview, at: int, most_bytes: int) -> Cut:
+        return of_messagepack.cut(np.frombuffer(array, np.uint8), at, most_bytes)
+
+    def _array_of(self, items: memoryview, count: int) -> bytes:
+        return b"".join((b"\xdd", count.to_bytes(4, "big"), items))
 
     def _make_decoder(self, kind: Any) -> Any:
         return msgspec.msgpack.Decoder(kind, dec_hook=operator.call)
@@ -205,9 +268,6 @@ def _negotiate(content_type: bytes, accept: bytes) -> tuple[Encoding, Encoding]:
     return sent, other if liked.get(other, 0) > liked.get(sent, 0) else sent
 
 
-def _is_escaped(data: bytes, at: int) -> bool:
-    return (at - len(data[:at].rstrip(b"\\"))) % 2 == 1
-
-
-def wrong_row_length(dim: int, field: str) -> Invalid:
-    return Invalid("wrong_shape", f"{field} must be an array of rows of {dim} numbers.", field)
+def _is_escaped(data: memoryview, at: int) -> bool:
+    before = bytes(data[max(0, at - PIECE_BYTES) : at])
+    return (len(before) - len(before.rstrip(b"\\"))) % 2 == 1

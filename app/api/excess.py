@@ -3,34 +3,24 @@
 These looks are quick and may let a small excess by. The exact counts follow the decoding.
 """
 
-import re
 from collections.abc import Collection, Mapping
-from itertools import islice
 
 from msgspec import Raw
 
-from app.api.encodings import JSON, MESSAGEPACK, Encoding
+from app.api.encodings import JSON, MESSAGEPACK, PIECE_BYTES
 from app.api.errors import Undecodable
 from app.api.json_tally import first_excess
 from app.settings import Settings
 from tpu.errors import TooLarge
 
-# The member `keys` with the start of an array or bin after it, as no string key has.
-_PACKED_FEATURE = re.compile(rb"\xa4keys[\x90-\x9f\xc4-\xc6\xdc\xdd]")
 
-
-def refuse_excess(
-    body: bytes, encoding: Encoding, parts: Collection[str], settings: Settings
-) -> None:
+def refuse_json_excess(body: memoryview, parts: Collection[str], settings: Settings) -> None:
     """A body that is malformed, or has a part of another name, is the decoder's to explain."""
     features = settings.max_features
-    if encoding.binary:
-        # A feature may itself be named `keys`, and so may a table in each part of an update.
-        if next(islice(_PACKED_FEATURE.finditer(body), features + 8, None), None):
-            raise too_many_features(features)
-    elif excess := first_excess(body, features, settings.max_keys):
+    excess = first_excess(body, features, settings.max_keys)
+    if excess and max(map(len, excess.path)) <= PIECE_BYTES:
         try:
-            path = [JSON.decode(name, str) for name in excess.path]
+            path = [JSON.decode(Raw(name), str) for name in excess.path]
         except Undecodable:
             return
         if path[0] not in parts:
@@ -64,3 +54,8 @@ def too_many_keys(limit: int, what: str, field: str | None = None) -> TooLarge:
         "Split it, or raise --max-keys.",
         field,
     )
+
+
+def key_too_long(limit: int, size: str, field: str) -> TooLarge:
+    rule = f"{size}, and the limit is {limit:,}. Hash it, or raise --max-key-bytes."
+    return TooLarge("key_too_long", rule, field)

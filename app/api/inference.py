@@ -10,6 +10,7 @@ from app.api.arrays import ArrayReader
 from app.api.encodings import JSON
 from app.api.errors import Undecodable
 from app.api.excess import too_many_features, too_many_keys
+from app.api.outlines import WHOLE_BYTES, outline, put_arrays_back
 from app.api.requests import Body, MinVersion, TimeoutMs
 from app.api.results import json_numbers
 from app.api.tensors import InferInput, Tensor
@@ -57,11 +58,17 @@ class InferRequest(Body, kw_only=True):
 
 class Inference:
     def __init__(self, body: bytes, json_length: bytes | None, settings: Settings) -> None:
-        text, packed = _split(body, json_length)
-        most = settings.max_features
+        whole, packed = _split(body, json_length)
+        is_large, most = len(whole) > WHOLE_BYTES, settings.max_features
+        # The lists of inputs and outputs stay in the outline.
+        text = outline(whole, JSON, settings, kept_depth=2) if is_large else bytes(whole)
         if next(islice(_NAME_MEMBER.finditer(text), _NAMES_A_FEATURE * most, None), None):
             raise too_many_features(most)
         request: InferRequest = JSON.decode(text, InferRequest)
+        if JSON.may_repeat(text):
+            JSON.refuse_repeats(text, levels=3)
+        if is_large:
+            put_arrays_back(request, whole, JSON)
         self.parameters = request.parameters or InferParameters()
         self._id, self._settings = request.id, settings
         self._tensors = _tensors(request.inputs, packed)
@@ -147,12 +154,15 @@ class Inference:
             if output.name not in self._tables:
                 rule = f"The output {quoted(output.name)} needs an input of keys with that name."
                 raise Invalid("invalid_field", rule, "outputs")
+            if output.name in chosen:
+                rule = f"The output {quoted(output.name)} comes twice. Remove one."
+                raise Invalid("invalid_field", rule, "outputs")
             as_bytes = output.parameters.binary_data if output.parameters else None
             chosen[output.name] = default if as_bytes is None else as_bytes
         return chosen
 
 
-def _split(body: bytes, json_length: bytes | None) -> tuple[bytes, memoryview]:
+def _split(body: bytes, json_length: bytes | None) -> tuple[memoryview, memoryview]:
     length = len(body)
     if json_length is not None:
         if not re.fullmatch(rb"\d{1,18}", json_length) or int(json_length) > length:
@@ -162,7 +172,7 @@ def _split(body: bytes, json_length: bytes | None) -> tuple[bytes, memoryview]:
                 f"must count the bytes of the JSON, and the whole body has {length:,}.",
             )
         length = int(json_length)
-    return body[:length], memoryview(body)[length:]
+    return memoryview(body)[:length], memoryview(body)[length:]
 
 
 def _tensors(inputs: list[InferInput], packed: memoryview) -> dict[str, Tensor]:

@@ -24,11 +24,11 @@ _PART, _FEATURE, _FIELD = 1, 2, 3
 class Excess(NamedTuple):
     of: str
     """`features`, `keys` or `bags`."""
-    path: list[bytes]
+    path: list[bytes | memoryview]
     """The names that lead to it, as JSON strings."""
 
 
-def first_excess(body: bytes, features: int, keys: int) -> Excess | None:
+def first_excess(body: bytes | memoryview, features: int, keys: int) -> Excess | None:
     # No count passes the body's length, and a flag's value need not fit a machine word.
     left = np.array([min(most, len(body)) for most in (features, keys, keys)], np.int64)
     names = np.zeros((_FIELD, 2), np.int64)

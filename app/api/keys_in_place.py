@@ -23,13 +23,13 @@ class LongKey(NamedTuple):
     """The first that has too many bytes once it is decoded."""
 
     at: int
-    encoded: bytes
+    encoded: Raw
 
 
 def keys_in_place(raw: Raw, binary: bool, most_keys: int, most_bytes: int) -> Keys | LongKey | None:
     """None leaves the array to a decoder, as when its keys are not all plain ASCII strings.
 
-    `raw` is well formed: the body that it came from has been decoded.
+    `raw` is well formed: the body that it came from has been decoded, or walked.
     """
     data = memoryview(raw)
     if not binary and data[0] == _OPEN_ARRAY:
@@ -43,7 +43,7 @@ def keys_in_place(raw: Raw, binary: bool, most_keys: int, most_bytes: int) -> Ke
     words, text = np.empty(room, np.int64), np.frombuffer(data, np.uint8, offset=start)
     outcome, count, first, end = scan(text, most_bytes, words)
     if outcome == _LONG:
-        return LongKey(count, text[first:end].tobytes())
+        return LongKey(count, Raw(text[first:end].data))
     return Keys(words[:count], text) if outcome == _READ else None
 
 

@@ -7,16 +7,19 @@ from msgspec import ValidationError, inspect
 
 from tpu.errors import Invalid, quoted
 
-_PLACE = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$(.*)`)?", re.DOTALL)
+_PLACE = re.compile(r" - at (?:`key` in )?`\$")
+_POSITION = re.compile(r"^\[(\d+)\]")
 _UNKNOWN = re.compile(r"Object (contains unknown|missing required) field `(.*)`", re.DOTALL)
 _STEP = re.compile(r"\.\w+|\[[^]]*\]")
 
 
-def reworded(error: ValidationError, kind: Any, field: str) -> Invalid:
-    """`field` is where the value of type `kind` lies in the body."""
-    place = _PLACE.fullmatch(str(error))
-    assert place
-    cause, path = place[1], place[2] or ""
+def reworded(error: ValidationError, kind: Any, field: str, first: int = 0) -> Invalid:
+    """`field` is where the value of type `kind` lies in the body, from item `first` on."""
+    cause, path = str(error), ""
+    if cause.endswith("`") and (place := _PLACE.search(cause)):
+        cause, path = cause[: place.start()], cause[place.end() : -1]
+    if first:
+        path = _POSITION.sub(lambda position: f"[{first + int(position[1])}]", path)
     field = f"{field}{path}".lstrip(".")
     if named := _UNKNOWN.fullmatch(cause):
         field = f"{field}.{named[2]}".lstrip(".")

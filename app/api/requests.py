@@ -11,7 +11,8 @@ from msgspec import Meta, Raw, Struct
 
 from app.api.arrays import given
 from app.api.encodings import Encoding
-from app.api.excess import refuse_excess, refuse_long_packed_arrays, too_many_features
+from app.api.excess import refuse_json_excess, refuse_long_packed_arrays, too_many_features
+from app.api.outlines import WHOLE_BYTES, outline, put_arrays_back
 from app.settings import Settings
 from tpu.engine.bags import Combiner
 from tpu.engine.features import OnMissing
@@ -126,7 +127,6 @@ class SearchRequest(Body, kw_only=True):
 
 Request = TypeVar("Request", LookupRequest, UpdateRequest, SearchRequest)
 
-_QUICK_BYTES = 256 << 10
 _MEMBERS = dict[str, Raw]
 # For each request's fields that are maps, the type of their values.
 _MEMBER_TYPES: dict[type, dict[str, Any]] = {
@@ -143,18 +143,38 @@ _MEMBER_TYPES: dict[type, dict[str, Any]] = {
 def decode_request(
     kind: type[Request], body: bytes, encoding: Encoding, settings: Settings
 ) -> Request:
+    if len(body) > WHOLE_BYTES:
+        return _decode_large(kind, memoryview(body), encoding, settings)
     if not encoding.binary:
         body = body.removeprefix(codecs.BOM_UTF8)
-    is_large = len(body) > _QUICK_BYTES
-    if is_large and kind is not SearchRequest:
-        refuse_excess(body, encoding, kind.__struct_fields__, settings)
+    return _decode_whole(kind, body, encoding, settings)
+
+
+def _decode_large(
+    kind: type[Request], body: memoryview, encoding: Encoding, settings: Settings
+) -> Request:
+    parts = () if kind is SearchRequest else kind.__struct_fields__
+    if not encoding.binary:
+        body = body[len(codecs.BOM_UTF8) :] if body[:3] == codecs.BOM_UTF8 else body
+        if parts:
+            refuse_json_excess(body, parts, settings)
+    request = _decode_whole(
+        kind, outline(body, encoding, settings, parts=parts), encoding, settings
+    )
+    put_arrays_back(request, body, encoding)
+    if encoding.binary and not isinstance(request, SearchRequest):
+        _count_packed(request, settings.max_keys)
+    return request
+
+
+def _decode_whole(
+    kind: type[Request], body: bytes, encoding: Encoding, settings: Settings
+) -> Request:
     try:
         request: Request = encoding.decode(body, kind)
     except Invalid as error:
         _blame_member(kind, body, encoding, error.field or "")
         raise
-    if is_large and encoding.binary and not isinstance(request, SearchRequest):
-        _count_packed(request, settings.max_keys)
     if isinstance(request, UpdateRequest):
         named = sum(len(part or ()) for part in (request.delete, request.upsert, request.gradients))
         rates, features = request.learning_rates, settings.max_features
@@ -162,6 +182,7 @@ def decode_request(
             raise too_many_features(features)
         # Their types are checked first, or the search for repeats would decode all that they hold.
         learning_rates(request, encoding)
+    if encoding.may_repeat(body):
         encoding.refuse_repeats(body, levels=3)
     return request
 

@@ -66,8 +66,8 @@ class Call(NamedTuple):
         """`{"keys": [7]}` must not drop a whole table. Some clients always send `{}`."""
         if body := await self.exchange.body():
             encoding = negotiate(self.exchange.headers)[0]
-            bare = body.removeprefix(codecs.BOM_UTF8).translate(None, b" \t\r\n")
-            if bare not in (b"", encoding.encode({})):
+            bare = body[:_MOST_SPEC_BYTES].removeprefix(codecs.BOM_UTF8).translate(None, b" \t\r\n")
+            if len(body) > _MOST_SPEC_BYTES or bare not in (b"", encoding.encode({})):
                 raise Invalid("unknown_field", f"This route takes no body. {instead}")
 
     async def read(self, look: Callable[[], Result]) -> Result:

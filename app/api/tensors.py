@@ -1,8 +1,7 @@
 """A tensor of the Open Inference Protocol, as JSON or as bytes, and its NumPy form."""
 
+import codecs
 import math
-import re
-from itertools import chain
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,17 +11,20 @@ from numpy.typing import NDArray
 
 from app.api.arrays import ArrayReader, given, integer_keys
 from app.api.encodings import JSON
+from app.api.excess import key_too_long
+from app.api.outlines import WHOLE_BYTES
 from app.api.requests import Body
+from app.api.scans import of_json
 from tpu.arrays import Bytes, Floats, Int32s, Int64s
 from tpu.engine import bags
 from tpu.engine.keys import Keys, KeyType
-from tpu.errors import Invalid, TooLarge
+from tpu.errors import Invalid
 from tpu.native import kernel, reads, writes
 
 _NUMPY = {"INT32": "<i4", "INT64": "<i8", "UINT64": "<u8", "FP32": "<f4"}
 _SHAPE = list[Annotated[int, Meta(ge=0, le=2**63 - 1)]]
 _MOST_RANK, _MOST_NESTING = 32, 8
-_NESTED = re.compile(rb"\[\s*\[")
+_DECIMALS_AT_ONCE, _TEXT_AT_ONCE = 1024, 256 << 10
 
 
 class InputParameters(Body):
@@ -49,7 +51,7 @@ class Tensor:
         self.field = f"inputs.{sent.name}"
         if (packed is not None) == given(sent.data):
             raise self._invalid("invalid_field", "needs exactly one of data and binary_data_size.")
-        if JSON.holds_more(sent.shape, _MOST_RANK):
+        if len(sent.shape) > WHOLE_BYTES or JSON.holds_more(sent.shape, _MOST_RANK):
             raise self._invalid("wrong_shape", f"may have {_MOST_RANK} dimensions. Flatten it.")
         self.shape: list[int] = JSON.decode(sent.shape, _SHAPE, f"{self.field}.shape")
         self.size = math.prod(self.shape)
@@ -58,14 +60,14 @@ class Tensor:
     def keys(self, key_type: KeyType, arrays: ArrayReader, most_key_bytes: int) -> Keys:
         self._expect("BYTES", *(() if key_type == "string" else ("INT32", "INT64", "UINT64")))
         if self._packed is None:
-            keys = arrays.keys(self._flat(), key_type, self.field)
+            keys = arrays.keys(self._flat(), key_type, self.field, self._datatype)
             self._check_size(len(keys))
+            if self._datatype != "BYTES":
+                self._check_range(keys, key_type)
             return keys
         if self._datatype == "BYTES":
             keys = self._strings(self._packed, most_key_bytes)
-            if key_type == "string":
-                return keys
-            return integer_keys(keys.to_list("string"), key_type, self.field)
+            return keys if key_type == "string" else self._decimals(keys, key_type)
         numbers = self._numbers(self._packed)
         words = numbers.astype(np.int64)
         if (self._datatype == "UINT64") != (key_type == "uint64") and (words < 0).any():
@@ -97,24 +99,37 @@ class Tensor:
         return weights
 
     def _flat(self) -> Raw:
-        if not self.size and not bytes(self._data).translate(None, b"[], \t\r\n"):
+        may_be_empty = not self.size and len(self._data) <= WHOLE_BYTES
+        if may_be_empty and not bytes(self._data).translate(None, b"[], \t\r\n"):
             return Raw(b"[]")
         if JSON.holds_more(self._data, self.size):
             raise self._wrong_size("more")
-        if not _NESTED.match(memoryview(self._data)):
+        nested = np.frombuffer(memoryview(self._data), np.uint8)
+        if not of_json.is_nested(nested):
             return self._data
         if not 2 <= len(self.shape) <= _MOST_NESTING:
             rule = f"is nested, which suits a shape of 2 to {_MOST_NESTING} dimensions. Flatten it."
             raise self._invalid("wrong_shape", rule)
-        nested: Any = Raw
-        for _ in self.shape:
-            nested = list[nested]
-        level = [JSON.decode(self._data, nested, self.field)]
-        for length in self.shape:
-            if set(map(len, level)) - {length}:
-                raise self._invalid("wrong_shape", f"is not nested as its shape {self.shape} says.")
-            level = list(chain.from_iterable(level))
-        return Raw(msgspec.json.encode(level))
+        flat = np.empty_like(nested)
+        if not of_json.flatten(nested, np.array(self.shape, np.int64), flat):
+            raise self._invalid("wrong_shape", f"is not nested as its shape {self.shape} says.")
+        return Raw(flat.data)
+
+    def _check_range(self, keys: Keys, key_type: KeyType) -> None:
+        """JSON can hold numbers that its datatype cannot."""
+        numbers = keys.words.view(np.uint64) if key_type == "uint64" else keys.words
+        span = np.iinfo(_NUMPY[self._datatype])
+        if (outside := (numbers < span.min) | (numbers > span.max)).any():
+            at = outside.argmax()
+            rule = f"holds {numbers[at]} at position {at}, outside the range of {self._datatype}."
+            raise self._invalid("key_out_of_range", rule)
+
+    def _decimals(self, strings: Keys, key_type: KeyType) -> Keys:
+        pieces = []
+        for first in range(0, max(1, len(strings)), _DECIMALS_AT_ONCE):
+            decimals = strings[first : first + _DECIMALS_AT_ONCE].to_list("string")
+            pieces.append(integer_keys(decimals, key_type, self.field, first))
+        return Keys.join(pieces)
 
     def _numbers(self, packed: memoryview) -> NDArray[Any]:
         """A view, which may be unaligned."""
@@ -129,12 +144,8 @@ class Tensor:
         if not _unframe(np.frombuffer(packed, np.uint8), text, lengths):
             raise self._wrong_size(f"{len(packed):,} bytes that do not split into as many")
         if lengths.max(initial=0) > most_key_bytes:
-            raise TooLarge(
-                "key_too_long",
-                f"A key in {self.field} has {lengths.max():,} bytes, and the limit is "
-                f"{most_key_bytes:,}. Hash it, or raise --max-key-bytes.",
-                self.field,
-            )
+            size = f"A key in {self.field} has {lengths.max():,} bytes"
+            raise key_too_long(most_key_bytes, size, self.field)
         # Each key is UTF-8 if the whole is, and no key starts inside a character.
         starts = (lengths.cumsum() - lengths)[lengths > 0]
         if not _is_utf8(text) or (text[starts] & 0xC0 == 0x80).any():
@@ -159,8 +170,11 @@ class Tensor:
 
 
 def _is_utf8(text: Bytes) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        str(text.data, "utf-8")
+        for first in range(0, len(text), _TEXT_AT_ONCE):
+            decoder.decode(text[first : first + _TEXT_AT_ONCE].tobytes())
+        decoder.decode(b"", final=True)
     except UnicodeDecodeError:
         return False
     return True

@@ -34,6 +34,12 @@ def wait_for_memory(server, before):
         ("lookup", b'{"features": x', "undecodable"),
         ("lookup", b'{"features": {"d": {"keys": [1], "on_missing": "error"}}}', "key_missing"),
         ("update", b'{"delete": {"absent": {"keys": [1]}}}', "table_not_found"),
+        pytest.param(
+            "update",
+            b'{"delete": {"t": {"keys": [' + b"1," * 100_000 + b"0.5]}}}",
+            "invalid_key",
+            id="bound ahead",
+        ),
         ("search", b'{"table": "absent", "vectors": [[1]]}', "table_not_found"),
     ],
 )

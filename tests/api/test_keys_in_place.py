@@ -34,7 +34,7 @@ def test_plain_keys_are_read_up_to_each_limit(codec, seed):
     assert read(keys, codec, len(keys), len(longest)).to_list("string") == keys
     assert read(keys, codec, len(keys) - 1) is None
     at, encoded = read(keys, codec, most_bytes=len(longest) - 1)
-    assert (at, CODECS[codec][1](encoded)) == (keys.index(longest), longest)
+    assert (at, CODECS[codec][1](bytes(encoded))) == (keys.index(longest), longest)
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -48,7 +48,7 @@ def test_anything_else_is_left_to_the_decoder(codec, odd, at):
 def test_a_long_key_is_found_behind_escapes(codec):
     found = read(['"', "\\", '\\"', '","', "é" * 9] * 4 + ["\\" * 20], codec, most_bytes=19)
     assert isinstance(found, LongKey)
-    assert (found.at, CODECS[codec][1](found.encoded)) == (20, "\\" * 20)
+    assert (found.at, CODECS[codec][1](bytes(found.encoded))) == (20, "\\" * 20)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app.api.binding import plan_update
+from app.api.binding import bind_update, written_rows
 from app.api.encodings import negotiate
 from app.api.requests import UpdateRequest, decode_request
 from app.settings import Settings
@@ -60,7 +60,12 @@ class Embedded:
     def update(self, engine, body):
         encoding = negotiate({})[0]
         request = decode_request(UpdateRequest, json.dumps(body).encode(), encoding, Settings())
-        self._write(lambda: plan_update(request, encoding, Settings(), self.catalog.find(engine)))
+
+        def plan():
+            state = self.catalog.find(engine)
+            return written_rows(state, bind_update(request, encoding, Settings(), state))
+
+        self._write(plan)
 
     def import_csv(self, engine, table, text, mode, task=None):
         """A list of texts is a folder of parts."""

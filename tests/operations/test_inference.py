@@ -137,6 +137,28 @@ def test_a_request_too_large_for_the_event_loop(server, host_model):
     assert found["t"] == np.array(ROWS)[keys].tolist()
 
 
+@pytest.mark.parametrize("binary", [False, True])
+def test_large_tensors_of_decimals_and_of_strings(server, host_model, binary):
+    places = np.arange(60_000).reshape(-1, 3) % 4
+    inputs = []
+    for table in ("unsigned", "words"):
+        data = np.array([str(key) for key in KEYS[table]], object)[places]
+        data = data.ravel() if binary else data
+        inputs.append(tensor(table, "BYTES", data.tolist(), places.shape))
+    expected = np.array(ROWS)[places].tolist()
+    found = outputs(infer(server, host_model, inputs, binary))
+    assert found == {"unsigned": expected, "words": expected}
+
+
+@pytest.mark.parametrize("count", [1, 100_000])
+@pytest.mark.parametrize("again", ['"data": [2]', '"name": "signed"'])
+def test_a_member_named_twice_is_refused(server, host_model, again, count):
+    body = json.dumps({"inputs": [tensor("t", "INT64", [1] * count)]})
+    body = body.replace('"data"', f'{again}, "data"')
+    reply = server.call("POST", f"/v2/models/{host_model}/infer", status=422, content=body)
+    assert "twice" in reply["error"]
+
+
 ONE = tensor("t", "INT64", [1])
 IN_BOTH = [
     ([tensor("absent", "INT64", [1])], 404, "no table 'absent'"),
@@ -168,6 +190,15 @@ POOLED = [ONE, tensor("t:lengths", "INT32", [1])]
         *((binary, *case) for case in IN_BOTH for binary in (False, True)),
         (False, [tensor("t", "INT64", [1.5])], 422, "1.5"),
         (False, [tensor("t", "INT64", [[0, 1, 2], [3]], shape=[2, 2])], 422, "not nested as"),
+        (False, [tensor("t", "INT64", [[0], []], shape=[2, 1])], 422, "not nested as"),
+        (False, [tensor("t", "INT64", [[0], 1], shape=[2, 1])], 422, "not nested as"),
+        (False, [tensor("t", "INT64", [[0], [[1]]], shape=[2, 1])], 422, "not nested as"),
+        (False, [tensor("signed", "INT32", [0, 2**31])], 422, "2147483648 at position 1"),
+        (False, [tensor("signed", "UINT64", [-1])], 422, "-1 at position 0"),
+        (False, [tensor("unsigned", "INT32", [2**64 - 1])], 422, "range of INT32"),
+        (False, [tensor("unsigned", "INT64", [2**63])], 422, "range of INT64"),
+        (False, [tensor("signed", "INT64", ["7"])], 422, "its datatype is INT64"),
+        (False, [tensor("signed", "BYTES", ["7", 7])], 422, "its datatype is BYTES"),
         (False, [tensor("t", "INT64", None, shape=[1])], 422, "exactly one"),
         (False, [ONE | {"parameters": {"binary_data_size": 8}}], 422, "must sum to the 0 bytes"),
         (True, [*POOLED, tensor("t:weights", "FP32", [float("nan")])], 422, "nan"),
@@ -187,6 +218,7 @@ def test_a_bad_input_gets_its_cause_as_a_string(server, host_model, binary, inpu
     ("members", "status", "cause"),
     [
         ({"outputs": [{"name": "words"}]}, 422, "'words' needs an input"),
+        ({"outputs": [{"name": "signed"}] * 2}, 422, "twice"),
         ({"parameters": {"combinr": "mean"}}, 422, "combinr"),
         ({"parameters": {"on_missing": "error"}}, 422, "no row"),
         ({"parameters": {"min_version": 10**9, "timeout": 1}}, 503, "min_version"),

@@ -16,6 +16,9 @@ from tpu.engine.rows import Rows
 from tpu.engine.table import Table
 from tpu.errors import Invalid, quoted
 
+# A key as sent and as grouped, its number, and its place in three masks.
+_KEY_BYTES = 8 + 8 + 4 + 3
+
 
 @dataclass
 class TableUpdate:
@@ -29,7 +32,14 @@ class TableUpdate:
 
 
 class TablePlan:
-    """Works on the distinct keys that the request names. Masks here are over those."""
+    """Works on the distinct keys that the request names. Masks here are over those.
+
+    Only `write` looks at the table's rows, so a plan may be made ahead, on any thread.
+    """
+
+    _slots: Slots
+    _kept: Mask
+    """Rows whose stored contents still count after the delete and the upsert."""
 
     def __init__(self, name: str, update: TableUpdate) -> None:
         self._name, self._update, self._table = name, update, update.table
@@ -44,11 +54,21 @@ class TablePlan:
         self._keys = named[last]
         spans = pairwise(accumulate(map(len, parts), initial=0))
         deletes, self._upserts, *self._of_features = (numbers[start:end] for start, end in spans)
-        self._upserted, deleted = self._mask(self._upserts), self._mask(deletes)
-        self._slots = self._table.index.find(self._keys)[0]
-        self._kept = (self._slots >= 0) & ~deleted & ~self._upserted
-        """Rows whose stored contents still count after the delete and the upsert."""
-        self._reset = deleted if self._table.spec.key == "index" else self._mask()
+        self._upserted, self._deleted = self._mask(self._upserts), self._mask(deletes)
+        self._reset = self._deleted if self._table.spec.key == "index" else self._mask()
+
+    @property
+    def nbytes(self) -> int:
+        """What it holds until it is written."""
+        upsert, gradients = self._update.upsert, self._update.gradients
+        keys = [self._update.delete, upsert and upsert.keys, *(of.keys for of, _ in gradients)]
+        arrays = [array for of, values in gradients for array in (values, of.lengths, of.weights)]
+        return (
+            sum(_KEY_BYTES * len(some) + some.text.nbytes for some in keys if some)
+            + self._keys.text.nbytes
+            + sum(array.nbytes for array in arrays if array is not None)
+            + (upsert.nbytes if upsert else 0)
+        )
 
     @property
     def most_value_bytes(self) -> int:
@@ -58,6 +78,8 @@ class TablePlan:
 
     def write(self, now: int) -> TableWrite:
         table = self._table
+        self._slots = table.index.find(self._keys)[0]
+        self._kept = (self._slots >= 0) & ~self._deleted & ~self._upserted
         written, steps = self._upserted | self._reset, table.state.steps
         if self._update.gradients and len((summed := self._sum_gradients())[1]):
             stepped, gradient = summed

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from app.api import schemas
 from app.api.auth import Scope
-from app.api.binding import bind_lookup, bind_search, engine_to_update, plan_update
+from app.api.binding import bind_lookup, bind_search
 from app.api.context import Context
 from app.api.encodings import Encoding, negotiate
 from app.api.exchange import SMALL_BODY_BYTES, Exchange
@@ -15,8 +15,7 @@ from app.api.requests import LookupRequest, Request, SearchRequest, UpdateReques
 from app.api.results import encode_found, encode_hits
 from app.api.routes.engines import EngineName
 from app.api.routing import Call, ReadCall, Sent, WriteCall
-from app.store.replies import Reply
-from app.store.writer import Plan
+from app.api.updates import Update
 from tpu.engine.search import Search
 from tpu.engine.search import search as search_table
 from tpu.engine.state import EngineState
@@ -46,17 +45,7 @@ async def update(call: WriteCall, engine: EngineName) -> Response:
 async def _serve_update(context: Context, exchange: Exchange, engine: str) -> None:
     context.guard.check(Scope.WRITE, exchange.headers)
     encoding, reply_encoding = negotiate(exchange.headers)
-    body = await exchange.body()
-    request = await _decode(UpdateRequest, body, encoding, context)
-
-    def plan() -> Plan:
-        state = engine_to_update(context.catalog, engine, request)
-        change = plan_update(request, encoding, context.settings, state)
-        return Plan(
-            change, lambda done: Reply(200, {"engine": change.engine, "version": done.version})
-        )
-
-    reply = await Call(context, exchange).commit(plan, body)
+    reply = await Update(Call(context, exchange), engine, await exchange.body(), encoding).commit()
     headers = [(b"content-type", reply_encoding.media_type)]
     await exchange.reply(reply.status, headers, reply_encoding.encode(reply.body))
 
