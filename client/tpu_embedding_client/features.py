@@ -25,8 +25,8 @@ _MOST_LENGTH = 2**31 - 1
 class Feature:
     """`Feature(keys)` has a row for each key, and `Feature(bags=[[7, 3], []])` one for each bag.
 
-    It is encoded once, so one feature can serve a lookup and then its gradient. It may share
-    memory with the arrays it was given: leave them unchanged while it is in use.
+    It is encoded once, so one feature can serve a lookup and then its gradient. It copies
+    the arrays that it is given.
 
     Args:
         keys: Flat. With `lengths`, they are split into bags.
@@ -65,10 +65,10 @@ class Feature:
         self.output_rows = len(flat if sizes is None else sizes)
         self.fields = without_none(
             table=table,
-            keys=packed_keys(flat),
+            keys=packed_keys(flat.copy()),
             lengths=None if sizes is None else packed(sizes),
             combiner=combiner,
-            weights=None if weights is None else packed(checked_floats(weights, "Weights")),
+            weights=None if weights is None else packed(checked_floats(weights, "Weights").copy()),
             padding_key=None if padding_key is None else plain_key(padding_key),
             on_missing=on_missing,
         )

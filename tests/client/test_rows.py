@@ -24,6 +24,14 @@ def test_rows_keep_their_bits_and_agree_with_the_json_route(client, engine, serv
         np.testing.assert_array_equal(narrow, rows.astype(dtype).astype(np.float32), strict=True)
 
 
+def test_a_feature_keeps_its_keys_and_weights_though_their_arrays_are_reused(client, engine):
+    keys, weights, bags = np.array([7]), np.float32([2]), np.array([[7]])
+    features = [Feature(keys), Feature(keys, lengths=[1], weights=weights), Feature(bags=bags)]
+    keys[:], weights[:], bags[:] = 3, 5, 3
+    found = [client.lookup(engine, "int64", feature).tolist() for feature in features]
+    assert found == [[[1, 2]], [[2, 4]], [[1, 2]]]
+
+
 def test_every_spelling_of_keys(client, engine):
     arrays = [np.array([3, 7], dtype) for dtype in ("i1", "u2", ">i4", "u8", "O", "U1")]
     for keys in [*arrays, (3, 7), range(3, 8, 4), [np.int32(3), "7"]]:
