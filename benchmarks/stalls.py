@@ -127,6 +127,11 @@ def accepted_bodies():
     yield Heavy(
         "  all to one key, with little to store", 200, msgspec.json.encode({"upsert": part})
     )
+    part = {"wide": {"keys": list(range(450_000)), "values": [[0] * 64] * 450_000}}
+    yield Heavy("An upsert of 450k rows of zeros", 200, msgspec.json.encode({"upsert": part}))
+    words = [f"k{key:040}" for key in range(MOST_KEYS)]
+    part = {"words": {"keys": words, "values": [[0]] * MOST_KEYS}}
+    yield Heavy("An upsert of 1M new string keys", 200, msgspec.json.encode({"upsert": part}))
 
 
 def send(server, heavy):
