@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from app.api.admission import Admission
+from app.api.crowd import Crowd
 from app.service import Service
 from tpu.engine.lookup import Found
 from tpu.runtime.node import Node
@@ -53,10 +53,10 @@ class Histogram:
 
 
 class Metrics(Collector):
-    def __init__(self, service: Service, admission: Admission) -> None:
+    def __init__(self, service: Service, crowd: Crowd) -> None:
         self.commit_seconds = Histogram()
         self.batch_lookups = Histogram((1, 2, 4, 8, 16, 32, 64, 128, 256))
-        self._service, self._admission = service, admission
+        self._service, self._crowd = service, crowd
         self._requests: dict[tuple[str, int], int] = defaultdict(int)
         self._requests.update(dict.fromkeys(_FROM_ZERO, 0))
         self._request_seconds: dict[str, Histogram] = defaultdict(Histogram)
@@ -99,7 +99,11 @@ class Metrics(Collector):
         yield self.batch_lookups.add_to(
             HistogramMetricFamily("embed_batch_lookups", "Lookups in one device batch.")
         )
-        admission, writer = self._admission, self._service.store.writer
+        crowd = self._crowd
+        yield GaugeMetricFamily("embed_connections", "Open.", len(crowd.open))
+        yield GaugeMetricFamily("embed_connections_limit", "Their limit.", crowd.most)
+        yield CounterMetricFamily("embed_evicted_connections", "Closed for room.", crowd.evicted)
+        admission, writer = crowd.admission, self._service.store.writer
         yield GaugeMetricFamily("embed_queued_requests", "Waiting or running.", admission.requests)
         yield GaugeMetricFamily("embed_queued_bytes", "Their bodies and replies.", admission.nbytes)
         yield GaugeMetricFamily("embed_queued_writes", "Waiting for the writer.", writer.queued)

@@ -10,19 +10,22 @@ import sys
 from contextlib import closing, nullcontext
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import cast
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from app.api.admission import Admission
 from app.api.application import build_application
 from app.api.auth import Guard
-from app.api.connection import BoundedConnection
+from app.api.connection import Connection
 from app.api.context import Context
+from app.api.crowd import Crowd, connections_that_fit, raise_file_limit
 from app.api.held_replies import HeldReplies
+from app.api.listener import Listener
 from app.api.shortcut import Shortcut
 from app.hosts import Probes, group_options, work
-from app.service import Service, running_service
+from app.service import running_service
 from app.settings import Settings
 from app.store.background import bound_free_memory
 from tpu.errors import StartupError
@@ -31,44 +34,55 @@ from tpu.runtime.group import Group, joined
 # It must outlast a load balancer's idle time, which is 600 s on Google's.
 _KEEP_ALIVE_SECONDS = 620
 _IN_FLIGHT_SECONDS = 20
+# For requests to notice that their connections were dropped, before uvicorn cancels them.
+_UNWIND_SECONDS = 2
 # How long the event loop may have to wait for the GIL behind a busy thread.
 _SWITCH_SECONDS = 0.001
 # About what a full queue of requests holds. At Python's 700, collections that free nothing take a
 # tenth of an overloaded core.
 _OBJECTS_PER_COLLECTION = 20_000
-# libuv accepts one connection from a listener in each turn of the loop, and a turn is long under
-# load. Behind a burst of 640 new connections, a probe can wait over a second with 32 listeners.
-# Each costs a file descriptor, and more than 64 gain nothing at that size.
-_LISTENER_COPIES = 63
 
 log = logging.getLogger(__name__)
 
 
-class _Listener(uvicorn.Server):
+class _HttpServer(uvicorn.Server):
+    def __init__(
+        self, application: ASGIApp, settings: Settings, crowd: Crowd, shortcut: Shortcut | None
+    ) -> None:
+        super().__init__(_configuration(application, settings))
+        self._seconds, self._crowd, self._shortcut = settings.body_timeout_seconds, crowd, shortcut
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn binds the port, and a `Listener` takes its sockets before it accepts any."""
+        config = self.config
         try:
             await super().startup(sockets)
         except SystemExit as exiting:
             # uvicorn exits while it handles the error from binding.
             raise StartupError(
-                f"The server cannot listen at {self.config.host} on port {self.config.port}: "
+                f"The server cannot listen at {config.host} on port {config.port}: "
                 f"{exiting.__context__}. Check --host and --port."
             ) from None
+        bound = self.servers.pop()
+        listening = [one.dup() for one in bound.sockets]
+        bound.close()
+        own = self._seconds, self._crowd, self._shortcut, HeldReplies()
+        listener = Listener(
+            listening,
+            self._crowd,
+            partial(Connection, *own, config=config, server_state=self.server_state, app_state={}),
+            config.ssl,
+            stall_seconds=self._seconds,
+            closing_seconds=_IN_FLIGHT_SECONDS,
+        )
+        self.servers.append(cast(asyncio.Server, listener))
 
 
-class _Server(_Listener):
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
-        super().__init__(config)
-        self._service = service
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
-        config, loop = self.config, asyncio.get_running_loop()
-        protocol: Any = config.http_protocol_class
-        connection = partial(protocol, config=config, server_state=self.server_state, app_state={})
-        listen = partial(loop.create_server, connection, ssl=config.ssl, backlog=config.backlog)
-        for listener in [*self.servers[0].sockets] * _LISTENER_COPIES:
-            self.servers.append(await listen(sock=listener.dup()))
+class _Server(_HttpServer):
+    def __init__(self, context: Context) -> None:
+        application = build_application(context)
+        super().__init__(application, context.settings, context.crowd, Shortcut(context))
+        self._service = context.service
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._service.draining = True
@@ -77,10 +91,13 @@ class _Server(_Listener):
 
 def serve(settings: Settings) -> None:
     """Returns after a clean stop, and raises `StartupError` for what an operator must fix."""
+    raise_file_limit()
     options = group_options(settings)
     if options and options.process_id:
         probes = Probes()
-        server = _Listener(_configuration(probes, settings))
+        admission = Admission(settings.max_queued_requests, settings.max_queued_bytes)
+        crowd = Crowd(connections_that_fit(settings.max_connections), admission)
+        server = _HttpServer(probes, settings, crowd, None)
         with joined(options) as group:
             work(settings, group, probes, server)
         return
@@ -97,8 +114,7 @@ def _take_traffic(settings: Settings, guard: Guard, group: Group | None) -> None
     unrecoverable: list[str] = []
 
     with running_service(settings, group) as service, closing(Context(service, guard)) as context:
-        config = _configuration(build_application(context), settings, Shortcut(context))
-        server = _Server(config, service)
+        server = _Server(context)
         if group:
             group.on_stop_wanted = partial(server.handle_exit, signal.SIGTERM, None)
 
@@ -123,16 +139,12 @@ def _take_traffic(settings: Settings, guard: Guard, group: Group | None) -> None
         raise StartupError(unrecoverable[0])
 
 
-def _configuration(
-    application: ASGIApp, settings: Settings, shortcut: Shortcut | None = None
-) -> uvicorn.Config:
-    connection = partial(BoundedConnection, settings.body_timeout_seconds, shortcut, HeldReplies())
+def _configuration(application: ASGIApp, settings: Settings) -> uvicorn.Config:
     config = uvicorn.Config(
         application,
         host=settings.host,
         port=settings.port,
         loop="uvloop",
-        http=connection,  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         log_config=None,
@@ -141,7 +153,7 @@ def _configuration(
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_lame_duck=settings.drain_seconds,  # type: ignore[arg-type]
-        timeout_graceful_shutdown=_IN_FLIGHT_SECONDS,
+        timeout_graceful_shutdown=_IN_FLIGHT_SECONDS + _UNWIND_SECONDS,
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
     )

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import click
 
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
+FEWEST_CONNECTIONS = 16
 
 
 class ByteSize(click.ParamType):  # type: ignore[type-arg]
@@ -106,13 +107,20 @@ class Settings:
         10**12, _COUNT, "A search's queries times its table's rows times their dim."
     )
 
+    max_connections: int = _flag(
+        10_000,
+        click.IntRange(min=FEWEST_CONNECTIONS),
+        "Or as many as the limit on open files allows. The idlest is closed for a new one.",
+    )
     max_queued_requests: int = _flag(512, _COUNT, "Requests that wait or run; more get 429.")
     max_queued_bytes: int = _flag(
         512 * MiB, ByteSize(), "Of those requests' bodies and replies; more get 429."
     )
     max_batch_keys: int = _flag(65_536, _COUNT, "Waiting lookups join a device batch up to this.")
     body_timeout_seconds: float = _flag(
-        30.0, _SECONDS, "For a body to arrive; for each MiB of an import or of a long reply."
+        30.0,
+        _SECONDS,
+        "For headers, a body or a MiB of an import; for a reader to take more of a reply.",
     )
     chip_deadline_seconds: float = _flag(
         60.0, _SECONDS, "A chip with work that finishes none in this time fails the probes."

@@ -15,6 +15,8 @@ from benchmarks.harness.report import figure, row
 from benchmarks.lookups import COUNT, KEYS, PATH, lookups
 
 SATURATING = 64
+# The default of --max-queued-requests.
+PLACES = 512
 
 
 def flood(server, placement, seconds):
@@ -48,14 +50,15 @@ def flood(server, placement, seconds):
         ">= 0.8x",
         beside="peak",
     )
-    figure(
-        "  refused; the slowest probe", f"{load.refused:,}; {1000 * max(probes):.0f} ms", "< 1 s"
-    )
+    figure("  refused with 429", f"{load.refused:,}", "some")
+    figure("  the slowest probe", f"{1000 * max(probes):.0f} ms", "< 1 s")
     figure(
         "  memory, a quarter in and at the end",
         f"{memory[len(memory) // 4]:.0f} and {memory[-1]:.0f} MiB",
         "flat",
     )
+    within = wrk(server.port, requests, 5, PLACES, may_refuse=True)
+    figure(f"  refused at {PLACES} connections", f"{within.refused:,}", "0")
 
 
 def past_limits(server):

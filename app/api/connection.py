@@ -1,136 +1,237 @@
-"""uvicorn's connection, with bounds on a request that has shown no key yet, and the shortcut."""
+"""uvicorn's connection, with the shortcut, and with bounds on what a caller can make it hold."""
 
 import asyncio
-import socket
-from contextlib import suppress
-from http import HTTPStatus
+import time
+from collections.abc import Sized
+from functools import partial
 from typing import Any, cast
 
+import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
+
+from app.api.crowd import CROWDING, Crowd, Crowding
 from app.api.errors import HeadTooLarge, refusal
 from app.api.held_replies import HeldReplies
-from app.api.joined_writes import JOIN_WRITES, JoiningTransport
+from app.api.outbox import OUTBOX, Outbox
 from app.api.shortcut import Shortcut
-from app.api.upgrades import DecliningUpgrades
 
 MOST_HEAD_BYTES = 64 << 10
+# Parsed at a time. A pipelined request takes up to a hundred times its size once it is parsed.
+_PIECE_BYTES = 16 << 10
 # A declined lookup is decoded twice, and the next one on its connection is likely the same.
 _READS_AFTER_DECLINE = 8
-# A larger reply goes out at once, while it is still in the CPU's cache.
-_MOST_HELD_BYTES = 64 << 10
 
 
-class BoundedConnection(DecliningUpgrades):
-    """Limits the size of a request's head, and the time for it or for a refused request's body."""
+class _Flow(FlowControl):
+    """Reads no further while pipelined requests wait. uvicorn would, after every reply."""
 
+    def __init__(self, transport: asyncio.Transport, pipeline: Sized) -> None:
+        super().__init__(transport)
+        self._pipeline = pipeline
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self._pipeline:
+            super().resume_reading()
+
+
+class Connection(HttpToolsProtocol):
     def __init__(
-        self, seconds: float, shortcut: Shortcut | None, replies: HeldReplies, **arguments: Any
+        self,
+        seconds: float,
+        crowd: Crowd,
+        shortcut: Shortcut | None,
+        replies: HeldReplies,
+        **arguments: Any,
     ) -> None:
+        """A caller has `seconds` for a head, or for the rest of a refused request."""
         super().__init__(**arguments)
-        self._seconds = seconds
-        self._shortcut = shortcut
-        self._replies = replies
-        self._took_shortcut = False
-        self._held: tuple[bytes, bytes] | None = None
-        self._reads_before_shortcut = 0
-        self._head_bytes = 0
+        self._seconds, self.crowd, self._shortcut, self._replies = seconds, crowd, shortcut, replies
+        self.wire: asyncio.Transport | None = None
+        self.idle_since = 0.0
         self._timer: asyncio.TimerHandle | None = None
+        self._unparsed = memoryview(b"")
+        self._head_bytes = 0
+        self._running: RequestResponseCycle | None = None
+        self._crowding: Crowding | None = None
+        self._reads_before_shortcut = 0
+
+    def accepted(self, wire: asyncio.Transport) -> None:
+        """With the TCP transport, before any TLS handshake."""
+        self.wire, self.idle_since = wire, time.monotonic()
+        if self.crowd.closed:
+            wire.close()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._write_both = transport.writelines
-        self._socket = transport.get_extra_info("socket")
-        joining = JoiningTransport(transport)
-        self.transport = cast(asyncio.Transport, joining)
-        self.app_state = {JOIN_WRITES: joining.join_next_two}
-        # One that never sends anything is as idle as one between two requests.
-        self._time_idleness()
+        wire = self.wire or transport
+        self.accepted(wire)
+        self.flow = _Flow(transport, self.pipeline)
+        self._outbox = Outbox(transport, wire, self.flow, self.crowd.admission, self._replies)
+        self.transport = cast(asyncio.Transport, self._outbox)
+        self.app_state = {OUTBOX: self._outbox}
+        self._start_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.crowd.leave(self)
+        self._outbox.emptied()
         self._stop_timer()
         self._unset_keepalive_if_required()
+        self.pipeline.clear()
+        # uvicorn tells the newest request, which in a pipeline is not the one that runs.
+        self.cycle = self._running or self.cycle
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._held:
-            self._send_held()
-        if self._answered_at_once(data):
-            return
-        before, scope = self.cycle, self.scope
-        super().data_received(data)
+        if self._outbox.held:
+            self._outbox.send_held()
+        cycle, crowd = self.cycle, self.crowd
+        if cycle is None or cycle.response_complete:
+            crowded = len(crowd.open) > crowd.harmless
+            self._crowding = crowd.judge(len(self.tasks)) if crowded else None
+            if crowded and self._crowding is Crowding.BUSY:
+                self.retire(0)
+            if self._answered_at_once(data):
+                return
+        self._unparsed = memoryview(bytes(self._unparsed) + data if self._unparsed else data)
+        self._parse()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        self.idle_since = time.monotonic()
+        super().on_response_complete()
         cycle = self.cycle
-        if cycle is not before:
-            if self._timer or self._head_bytes:
-                self._stop_timer()
-            return
-        # The read in which a head begins may be mostly the body of the request before it.
-        if cycle is None or (self.scope is scope and cycle.scope is not scope):
-            self._head_bytes += len(data)
-            if self._head_bytes > MOST_HEAD_BYTES:
-                self._refuse_head()
-        if not self._timer and (cycle is None or cycle.response_complete):
-            self._timer = self.loop.call_later(self._seconds, self.transport.close)
+        if self._unparsed:
+            self._parse()
+        elif cycle.response_complete and (cycle.more_body or cycle.scope is not self.scope):
+            self._start_timer()
+
+    def resume_writing(self) -> None:
+        self.idle_since = time.monotonic()
+        self._outbox.emptied()
+        super().resume_writing()
+
+    def is_idle(self) -> bool:
+        """It has no request to answer, and no reply to send."""
+        if not self.wire or self.wire.is_closing() or (self.flow and self.flow.write_paused):
+            return False
+        return self.cycle is None or self.cycle.response_complete
+
+    def retire(self, within: float) -> None:
+        """The next reply says `Connection: close`, which the shortcut's cannot."""
+        self._shortcut = None
+        super().retire(within)
 
     def shutdown(self) -> None:
-        self._send_held()
-        super().shutdown()
-        if self.scheme == "https" and self.transport.is_closing():
-            # TLS would wait for an idle caller's own close. This ends that, and drops no reply.
-            with suppress(OSError), self._socket.dup() as duplicate:
-                duplicate.shutdown(socket.SHUT_RD)
+        if self.transport:
+            super().shutdown()
+        elif self.wire:
+            self.wire.close()
 
     def timeout_keep_alive_handler(self) -> None:
-        """The shortcut leaves this timer running, so a connection that it served gets another."""
-        if self._took_shortcut:
-            self._took_shortcut = False
-            self._time_idleness()
+        """The shortcut leaves this timer running, so the connection may not have been idle."""
+        left = self.idle_since + self.timeout_keep_alive - time.monotonic()
+        if left > 0:
+            self._time_idleness(left)
         else:
             super().timeout_keep_alive_handler()
 
     def _answered_at_once(self, data: bytes) -> bool:
         cycle, dated = self.cycle, self.server_state.default_headers
-        if cycle is None:
-            between_requests = self.scope is None
-        else:
-            between_requests = (
-                cycle.response_complete and cycle.scope is self.scope and not cycle.more_body
-            )
-        if not between_requests or self._timer or self.flow.write_paused or not dated:
+        mid_request = (cycle.scope is not self.scope or cycle.more_body) if cycle else self.scope
+        if mid_request or self.flow.write_paused or not dated or not self._shortcut:
             return False
-        if self._reads_before_shortcut:
+        shed = self._crowding is not None
+        if self._reads_before_shortcut and not shed:
             self._reads_before_shortcut -= 1
-        elif self._shortcut and (reply := self._shortcut.answer(data, dated[0])):
-            if len(reply[1]) > _MOST_HELD_BYTES:
-                self._write_both(reply)
-            else:
-                self._held = reply
-                self._replies.hold(self.loop, self._send_held)
-            self._took_shortcut = True
-            return True
-        else:
+            return False
+        if not (reply := self._shortcut.answer(data, dated[0], shed)):
             self._reads_before_shortcut = _READS_AFTER_DECLINE
-        return False
+            return False
+        self._outbox.write_soon(reply)
+        self.idle_since = time.monotonic()
+        if self._timer:
+            self._stop_timer()
+            self._time_idleness(self.timeout_keep_alive)
+        return True
 
-    def _send_held(self) -> None:
-        if self._held and not self.transport.is_closing():
-            self._write_both(self._held)
-        self._held = None
+    def _parse(self) -> None:
+        """Stops at a pipelined request, and goes on when that has begun."""
+        self._unset_keepalive_if_required()
+        while self._unparsed and not self.pipeline and not self._outbox.is_closing():
+            before, piece = self.cycle, self._unparsed[:_PIECE_BYTES]
+            self._head_bytes += len(piece)
+            try:
+                self._unparsed = self._unparsed[self._feed(piece) :] or memoryview(b"")
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                self.logger.warning("Invalid HTTP request received.")
+                self.send_400_response("Invalid HTTP request received.")
+                return
+            if self.cycle is not before:
+                self._head_bytes = 0
+            elif self._head_bytes > MOST_HEAD_BYTES:
+                self._refuse_head()
+        if self.cycle is None or self.cycle.response_complete:
+            self._start_timer()
 
-    def _time_idleness(self) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(
-            self.timeout_keep_alive, self.timeout_keep_alive_handler
-        )
+    def _feed(self, piece: memoryview) -> int:
+        """Gives the bytes used. Java's `HttpClient` and `curl --http2` offer h2c, and httptools
+        then takes the body for the new protocol's, so their head is read again without the offer.
+        """
+        try:
+            self.parser.feed_data(piece)
+        except httptools.HttpParserUpgrade as offer:
+            version = self.parser.get_http_version().encode()
+            first = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)
+            headers = [b": ".join(header) for header in self.headers if header[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            self.parser.feed_data(b"\r\n".join([first, *headers, b"", b""]))
+            return int(offer.args[0])
+        return len(piece)
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting a request that makes an offer."""
+        return True
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._stop_timer()
+        self._running = cycle
+        cycle.scope["state"][CROWDING], self._crowding = self._crowding, None
+        waits = self.flow.write_paused
+        super()._start_asgi_task(cycle, partial(self._after_last_reply, app) if waits else app)
+
+    async def _after_last_reply(self, app: Any, *call: Any) -> None:
+        await self.flow.drain()
+        await app(*call)
+
+    def _time_idleness(self, seconds: float) -> None:
+        handler = self.timeout_keep_alive_handler
+        self.timeout_keep_alive_task = self.loop.call_later(seconds, handler)
+
+    def _start_timer(self) -> None:
+        if not self._timer and not self._outbox.is_closing():
+            self._timer = self.loop.call_later(self._seconds, self._outbox.close)
 
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer, self._head_bytes = None, 0
+            self._timer = None
 
     def _refuse_head(self) -> None:
         # Behind a request that is still being answered, a reply would land inside the other.
-        if not self.transport.is_closing() and (self.cycle is None or self.cycle.response_complete):
+        if self.cycle is None or self.cycle.response_complete:
             rule = f"The URL and headers may have {MOST_HEAD_BYTES:,} bytes. Send fewer."
-            status, headers, body = refusal(HeadTooLarge("head_too_large", rule), "")
-            headers.append((b"content-length", b"%d" % len(body)))
-            lines = [b"HTTP/1.1 %d %b" % (status, HTTPStatus(status).phrase.encode())]
-            self.transport.write(b"\r\n".join([*lines, *map(b": ".join, headers), b"", body]))
-        self.transport.close()
+            reply = refusal(HeadTooLarge("head_too_large", rule), "")
+            head = STATUS_LINE[reply.status] + reply.header_lines()
+            self._outbox.write(
+                b"%bcontent-length: %d\r\n\r\n%b" % (head, len(reply.body), reply.body)
+            )
+        self._outbox.close()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from app.api.admission import Admission
 from app.api.auth import Guard
+from app.api.crowd import Crowd, connections_that_fit
 from app.api.exchange import SlowBodies
 from app.api.reads import Reads
 from app.metrics import Metrics
@@ -21,9 +22,12 @@ class Context:
         self.settings, self.catalog, self.store = service.settings, service.catalog, service.store
         settings = self.settings
         self.admission = Admission(settings.max_queued_requests, settings.max_queued_bytes)
+        self.crowd = Crowd(connections_that_fit(settings.max_connections), self.admission)
         self.slow_bodies = SlowBodies(settings.body_timeout_seconds)
-        self.metrics = Metrics(service, self.admission)
-        self.reads = Reads(self.catalog, settings, self.metrics, self.store.writer.wake)
+        self.metrics = Metrics(service, self.crowd)
+        self.reads = Reads(
+            self.catalog, settings, self.admission, self.metrics, self.store.writer.wake
+        )
         self.store.writer.on_commit = self.metrics.commit_seconds.observe
         service.watched.append(lambda: self.reads.batcher.died)
         self._id_prefix, self._numbers = secrets.token_hex(6).encode(), itertools.count(1)

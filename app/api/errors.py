@@ -80,6 +80,9 @@ class Refusal(NamedTuple):
     headers: list[tuple[bytes, bytes]]
     body: bytes
 
+    def header_lines(self) -> bytes:
+        return b"".join(b"%b: %b\r\n" % header for header in self.headers)
+
 
 def refusal(error: EmbeddingError, path: str) -> Refusal:
     status = next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)

@@ -9,8 +9,9 @@ from collections.abc import AsyncIterator, Iterable
 from starlette.types import Receive, Scope, Send
 
 from app.api.admission import Admission
+from app.api.crowd import CROWDING, Crowding
 from app.api.errors import TooSlow, UnreadEncoding
-from app.api.joined_writes import JOIN_WRITES
+from app.api.outbox import OUTBOX
 from app.settings import MiB, Settings
 from app.store.replies import Idempotency
 from tpu.errors import Invalid, TooLarge, quoted
@@ -23,7 +24,7 @@ _MOST_KEY_BYTES = 1024
 
 
 class Disconnected(Exception):
-    """The caller has gone, or has stopped reading."""
+    """The caller has gone, or was dropped because it had stopped reading."""
 
 
 class SlowBodies:
@@ -63,6 +64,7 @@ class Exchange:
         "_settings",
         "_slow_bodies",
         "began",
+        "crowding",
         "headers",
         "request_id",
         "scope",
@@ -81,6 +83,7 @@ class Exchange:
         self.began = time.perf_counter()
         self.scope, self._receive, self._send = scope, receive, send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.crowding: Crowding | None = scope["state"][CROWDING]
         self.request_id = b""
         self.status = 0
         """0 until the reply has begun."""
@@ -88,8 +91,9 @@ class Exchange:
         self._held: int | None = None
 
     def admit(self, nbytes: int = 0) -> None:
-        """Takes a place in the queue, and so many more bytes, until the reply has been sent."""
+        """Takes a place in the queue, and so many more bytes, until the reply has been written."""
         if self._held is None:
+            self._check_crowding()
             self._admission.enter()
             self._held = 0
         self._admission.charge(nbytes, self._held)
@@ -117,6 +121,7 @@ class Exchange:
     async def body(self) -> bytes:
         """A body that arrives in one piece takes no place in the queue."""
         self.content_encoding()
+        self._check_crowding()
         limit = self._settings.max_body_bytes
         declared = int(self.headers.get(b"content-length", 0))
         if declared > limit:
@@ -142,6 +147,7 @@ class Exchange:
 
     async def stream(self) -> AsyncIterator[bytes]:
         """A body of any size, about a MiB at a time, each within the time limit."""
+        self._check_crowding()
         more = True
         while more:
             since, chunks, size = time.perf_counter(), [], 0
@@ -181,12 +187,12 @@ class Exchange:
         headers.append((b"content-length", b"%d" % len(body)))
         whole = len(body) <= 4 * MiB
         if whole and self.scope["method"] == "POST":
-            self.scope["state"][JOIN_WRITES]()
+            self.scope["state"][OUTBOX].join_next_two()
         await self._send(self.start_message(status, headers))
         if whole:
             await self._send({"type": "http.response.body", "body": body})
             return
-        # In pieces, so that a slow reader keeps its place in the queue until it has them.
+        # In pieces, so that TLS neither copies it whole nor holds up the event loop.
         for first in range(0, len(body), MiB):
             await self.send_piece(body[first : first + MiB], more=first + MiB < len(body))
 
@@ -194,12 +200,16 @@ class Exchange:
         await self._send(self.start_message(status, list(headers)))
 
     async def send_piece(self, piece: bytes, *, more: bool) -> None:
-        try:
-            async with asyncio.timeout(self._slow_bodies.seconds):
-                await self._send({"type": "http.response.body", "body": piece, "more_body": more})
-        except TimeoutError:
-            raise Disconnected from None
+        """Waits for the piece before it to leave. The kernel drops a reader that has stalled."""
+        await self._send({"type": "http.response.body", "body": piece, "more_body": more})
         await asyncio.sleep(0)
+        if more and self.scope["state"][OUTBOX].is_closing():
+            raise Disconnected
+
+    def _check_crowding(self) -> None:
+        """A probe has no body and takes no place in the queue, so it is never refused."""
+        if self.crowding and self.crowding is Crowding.BUSY:
+            raise self.crowding.error()
 
     async def _chunk(self, since: float) -> tuple[bytes, bool]:
         waiting, task = self._slow_bodies.waiting, self._slow_bodies.watch(since)

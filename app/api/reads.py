@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from app.api.admission import Admission
 from app.api.batcher import Batcher, Waiting
 from app.api.exchange import Exchange
 from app.metrics import Metrics
@@ -46,13 +47,19 @@ class Begun(NamedTuple):
 
 class Reads:
     def __init__(
-        self, catalog: Catalog, settings: Settings, metrics: Metrics, hurry: Callable[[], None]
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        admission: Admission,
+        metrics: Metrics,
+        hurry: Callable[[], None],
     ) -> None:
         """`hurry` asks the store to look for newer versions now."""
         self.batcher = Batcher(catalog, settings.max_batch_keys, metrics.batch_lookups.observe)
         self.lookup_threads = ThreadPoolExecutor(4, "lookup")
         self.search_threads = ThreadPoolExecutor(2, "search")
         self._catalog, self._metrics, self._hurry = catalog, metrics, hurry
+        self._admission = admission
         self._awaiting_versions: dict[asyncio.Future[None], int] = {}
         catalog.on_apply = self._on_apply
 
@@ -87,6 +94,8 @@ class Reads:
             lookup = Lookup(name, bind, catalog.resolve(name))
             cost = _measure(lookup, as_text)
             if cost.work <= _INLINE_BYTES and not cost.on_device:
+                if self._admission.nbytes:
+                    self._admission.check_at_once(cost.reply_bytes)
                 found = Found(lookup.engine.name, catalog.version, look_up_now(lookup.features))
         finally:
             catalog.lock.end_read()
@@ -103,6 +112,8 @@ class Reads:
         as_text: bool,
         deadline: float | None = None,
     ) -> Result:
+        if exchange.crowding and small_body:
+            raise exchange.crowding.error()
         begun = self.begin(name, bind, as_text=as_text) if small_body else None
         if begun is None:
             exchange.admit()

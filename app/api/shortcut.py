@@ -14,7 +14,9 @@ import httptools
 from app.api.auth import Scope
 from app.api.binding import bind_lookup
 from app.api.context import Context
+from app.api.crowd import Crowding
 from app.api.encodings import Encoding, negotiate
+from app.api.errors import refusal
 from app.api.exchange import SMALL_BODY_BYTES
 from app.api.requests import LookupRequest, decode_request
 from app.api.results import encode_found
@@ -24,10 +26,10 @@ _ROUTE = "/v1/engines/{engine}/lookup"
 _FIRST_LINE = re.compile(rb"POST /v1/engines/(%b)/lookup HTTP/1\.1\r\n" % NAME_PATTERN.encode())
 _MOST_HEAD_BYTES = 4096
 _UNUSUAL = frozenset([b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"])
-_REPLY_HEAD = (
-    b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n"
-    b"x-request-id: %b\r\nserver-timing: total;dur=%.3f\r\n\r\n"
-)
+_LAST_HEADERS = b"content-length: %d\r\nx-request-id: %b\r\nserver-timing: total;dur=%.3f\r\n\r\n"
+_REPLY_HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\n" + _LAST_HEADERS
+_SHED = refusal(Crowding.BACKLOG.error(), _ROUTE)
+_SHED_HEAD = b"HTTP/1.1 429 Too Many Requests\r\n%b: %b\r\n" + _SHED.header_lines() + _LAST_HEADERS
 
 
 class _Head(NamedTuple):
@@ -71,8 +73,10 @@ class Shortcut:
         self._context = context
         self._most_body_bytes = min(SMALL_BODY_BYTES, context.settings.max_body_bytes)
 
-    def answer(self, data: bytes, date: tuple[bytes, bytes]) -> tuple[bytes, bytes] | None:
-        """The reply's head and body, if `data` is exactly one such request."""
+    def answer(
+        self, data: bytes, date: tuple[bytes, bytes], shed: bool
+    ) -> tuple[bytes, bytes] | None:
+        """The reply's head and body, if `data` is exactly one such request. With `shed`, a 429."""
         began, context = time.perf_counter(), self._context
         settings = context.settings
         if settings.access_log or context.service.draining:
@@ -84,6 +88,11 @@ class Shortcut:
                 return None
             engine, headers, _, encoding, reply_encoding = head
             context.guard.check(Scope.READ, headers)
+            if shed:
+                seconds = time.perf_counter() - began
+                context.metrics.count_request(_ROUTE, _SHED.status, seconds)
+                last = len(_SHED.body), context.request_id(headers), 1000 * seconds
+                return _SHED_HEAD % (*date, *last), _SHED.body
             request = decode_request(LookupRequest, data[body_at:], encoding, settings)
             if (request.min_version or 0) > context.catalog.version:
                 return None
