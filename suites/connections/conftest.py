@@ -2,8 +2,6 @@ import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("tests.operations")
-
 
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):

@@ -3,6 +3,8 @@
 import http.client
 import resource
 import select
+import socket
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -173,3 +175,12 @@ def test_endless_trailers_are_cut_off(capped):
     with suppress(OSError):
         connection.sendall(b"Trailing: header\r\n" * 10_000)
     assert bytes_until_closed(connection) == 0
+
+
+@pytest.mark.parametrize("sent", [b"", b"\x16\x03\x01", b"nonsense\r\n\r\n", PROBE * 3])
+def test_callers_that_vanish_give_their_places_back(capped, sent):
+    for _ in range(10 * MOST):
+        with capped.silent() as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.sendall(sent)
+    wait_until(lambda: metric(capped, "embed_connections") == 1, "the places")
