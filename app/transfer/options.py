@@ -18,7 +18,7 @@ class ImportOptions(BaseModel):
     mode: Literal["replace", "upsert"] | None = None
     """Needed for a table that holds rows."""
     expect_rows: Annotated[int, Field(ge=0)] | None = None
-    """Refuse the file unless it holds this many distinct keys."""
+    """Refuse the file unless it holds this many distinct keys. Emptying a table needs 0."""
     key: KeyType | None = None
     """For a new table. By default, the file decides."""
     dtype: Dtype | None = None

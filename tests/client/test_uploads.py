@@ -4,6 +4,7 @@ import gzip
 import io
 
 import pytest
+from tpu_embedding_client import Invalid
 
 TEXT = b"1,1,2\n2,3,4\n"
 
@@ -33,3 +34,9 @@ def test_a_file_that_is_still_being_written_is_not_loaded(client, engine, tmp_pa
     with pytest.raises(ValueError, match="changed while it was sent"):
         client.import_table(engine, "int64", path, mode="replace", progress=append)
     assert client.lookup(engine, "int64", [7]).tolist() == [[1, 2]]
+
+
+def test_damage_early_in_a_long_upload_is_reported_as_such(client, name):
+    file = io.BytesIO(gzip.compress(TEXT) + b"junk" * (8 << 20))
+    with pytest.raises(Invalid, match="other bytes after"):
+        client.import_table(name, "t", file, format="csv")

@@ -25,9 +25,9 @@ class _Sum:
         self._rows = 0
         self._sums: Any = 0.0
 
-    def add(self, values: NDArray[Any]) -> None:
-        self._rows += len(values)
-        self._sums = self._sums + values.sum(axis=0, dtype=np.float64)
+    def add(self, rows: int, sums: NDArray[Any]) -> None:
+        self._rows += rows
+        self._sums = self._sums + sums
 
     def is_near(self, row: NDArray[Any]) -> bool:
         near = np.count_nonzero(abs(row - self._sums) < _TOLERANCE * abs(self._sums))
@@ -61,7 +61,7 @@ class Totals:
             self._add(values[start:at], is_named[start:at])
             if any(rows.is_near(values[at]) for rows in (self._all, self._unnamed, self._group)):
                 self._report(place(at), keys[at].as_py(), "above")
-            self._all.add(values[at : at + 1])
+            self._all.add(1, values[at])
             self._group, start = _Sum(), at + 1
         self._add(values[start:], is_named[start:])
 
@@ -71,10 +71,10 @@ class Totals:
             self._report(*self._top[:2], "below")
 
     def _add(self, values: NDArray[Any], is_named: NDArray[Any]) -> None:
-        rows = values[~is_named] if is_named.any() else values
-        self._all.add(values)
-        self._unnamed.add(rows)
-        self._group.add(rows)
+        sums, named = values.sum(axis=0), values[is_named]
+        self._all.add(len(values), sums)
+        for rows in (self._unnamed, self._group):
+            rows.add(len(values) - len(named), sums - named.sum(axis=0))
 
     def _report(self, where: str, key: str, side: str) -> None:
         found = f"{where} has the key {quoted(key)} and the sums of rows {side} it."
