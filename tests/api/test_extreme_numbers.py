@@ -147,6 +147,29 @@ def test_an_int8_row_of_any_range_is_within_half_a_level(placed, low, high):
         np.testing.assert_allclose(decoded, stored, rtol=0, atol=rounding)
 
 
+@pytest.mark.parametrize("dtype", [*WIDE_DTYPES, "float16"])
+@pytest.mark.parametrize("combiner", ["mean", "sqrtn"])
+def test_the_size_of_its_weights_does_not_alter_a_divided_bag(placed, dtype, combiner):
+    size = 1e-4 if dtype == "float16" else 1e-30
+    t = filled(placed, [[size, -size], [3 * size, size], [5, 7], [9, 6]], dtype)
+    rows = np.array(t.rows(range(4)))
+    sizes = [1e-44, 1e-38, 1e-20, 1, 1e38]
+    weights = np.float32([[size, 3e38, 3 * size] for size in sizes]).astype(np.float64)
+    counted = weights[:, ::2]
+    divisors = counted.sum(axis=1) if combiner == "mean" else np.linalg.norm(counted, axis=1)
+    bags = {"lengths": [3] * len(sizes), "weights": weights.ravel(), "combiner": combiner}
+    for first in (0, 2):
+        pooled = t.rows([first, 99, first + 1] * len(sizes), on_missing="skip", **bags)
+        expected = counted @ rows[first : first + 2] / divisors[:, None]
+        np.testing.assert_allclose(pooled, expected, rtol=1e-5)
+
+
+def test_weights_that_cancel_leave_the_least_as_the_divisor(placed):
+    t = filled(placed, [[0, 0], [3, 4]])
+    bag = {"lengths": [3], "weights": [1e30, -1e30, 1e-30], "combiner": "mean"}
+    np.testing.assert_allclose(t.rows([0, 0, 1], **bag), [[3, 4]], rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", WIDE_DTYPES)
 @pytest.mark.parametrize("weights", [[1, 1], [3e38, 3e38], [3e38, -3e38]])
 def test_a_bag_that_overflows_is_refused_in_valid_json(placed, dtype, weights):

@@ -3,6 +3,7 @@
 Empty `weights` stand for ones, and an empty `ignored` for none.
 """
 
+import math
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -31,6 +32,28 @@ def _divisor(combiner: int, weights: Floats, ignored: Mask, first: int, end: int
             weight = np.float64(weights[at]) if len(weights) else 1.0
             total += weight if combiner == MEAN else weight * weight
     return total if combiner == MEAN else np.sqrt(total)
+
+
+@kernel(*_BAGS[1:])
+def rescaled(lengths: Int32s, weights: Floats, ignored: Mask) -> Floats:
+    """Weights of about 1 a bag, so that no sum underflows or overflows before it is divided.
+
+    The factor is a power of two, and so alters no other result.
+    """
+    scaled = np.zeros(len(weights), np.float32)
+    first = 0
+    for length in lengths:
+        total, least = 0.0, math.inf
+        for at in range(first, first + length):
+            if weights[at] and not (len(ignored) and ignored[at]):
+                scaled[at] = weights[at]
+                total, least = total + abs(weights[at]), min(least, abs(weights[at]))
+        # The least weight keeps its digits: it is the divisor if the others cancel.
+        factor = math.ldexp(1.0, -math.frexp(min(total, max(1.0, least * 2.0**60)))[1])
+        for at in range(first, first + length):
+            scaled[at] *= factor
+        first += length
+    return scaled
 
 
 @kernel(*_BAGS, writes("float32", 2))

@@ -51,7 +51,7 @@ class Lookup:
 class Located:
     """A feature's keys as slots. Make it and issue its `read` under one hold of the lock."""
 
-    __slots__ = ("_ignored", "_missing", "feature", "read")
+    __slots__ = ("_ignored", "_missing", "_weights", "feature", "read")
 
     def __init__(self, feature: Feature) -> None:
         self.feature = feature
@@ -62,11 +62,14 @@ class Located:
         self._missing, self._ignored = feature.sort_out(slots < 0 if absent else None)
         if len(self._ignored):
             slots[self._ignored] = -1
-        self.read: Read[Any] = (
-            Gather(table.store.buffer, slots)
-            if feature.lengths is None
-            else Pool(table.store.buffer, slots, feature.lengths, feature.weights)
-        )
+        self.read: Read[Any]
+        if feature.lengths is None:
+            self.read = Gather(table.store.buffer, slots)
+            return
+        self._weights = feature.weights
+        if self._weights is not None and feature.combiner != "sum":
+            self._weights = bags.rescaled(feature.lengths, self._weights, self._ignored)
+        self.read = Pool(table.store.buffer, slots, feature.lengths, self._weights)
 
     def finish(self, block: Stored) -> Output:
         feature = self.feature
@@ -79,7 +82,7 @@ class Located:
             return Output(values, self._missing)
 
         sums = block if block.flags.writeable else block.copy()
-        weights = bags.NO_WEIGHTS if feature.weights is None else feature.weights
+        weights = bags.NO_WEIGHTS if self._weights is None else self._weights
         for positions, rows in self._initial_rows():
             of_bags = feature.lengths.cumsum().searchsorted(positions, side="right")
             bags.add_rows(rows, of_bags, weights[positions] if len(weights) else weights, sums)
