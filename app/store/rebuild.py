@@ -82,7 +82,7 @@ class Rebuilder:
         catalog = self._catalog
         try:
             with decoded_change(entry.body, self._files, catalog.node, self._progress) as change:
-                yield catalog.prepare(change)
+                yield catalog.prepare(change, replayed=True)
         except Damaged:
             # Files go when their change does, which may have happened meanwhile.
             with self._journal.database.reading() as sql:

@@ -3,8 +3,10 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
+from tests.api.support import Api, random_rows
 from tests.support.server import Server
 
 ENGINE = "/v1/engines/e"
@@ -68,3 +70,20 @@ def test_a_refused_write_to_two_tables_keeps_no_memory(tmp_path, placement):
         upsert(507, a=15_000, b=15_000)
         assert tables_and_bytes(server) == before
         upsert(200, b=15_000)
+
+
+@pytest.mark.parametrize("placement", ["host", "device"])
+def test_a_table_that_shrank_and_grew_again_loads_under_the_same_limit(tmp_path, placement):
+    rows = random_rows(np.random.default_rng(0), 16_000, 64)
+    with Server(tmp_path / "data", "--memory-limit", "6MiB") as server:
+        engine = Api(server, "packed", placement).create(t={"dim": 64})
+        engine.upsert(range(16_000), rows)
+        engine.delete(range(4000, 16_000))
+        filler = {"dim": 64, "key": "index", "rows": 4096, "placement": placement}
+        server.call("PUT", f"{engine.path}/tables/filler", filler)
+        server.call("POST", "/v1/snapshots")
+        engine.upsert(range(4000, 16_000), rows[4000:])
+
+        server.kill()
+        server.start()
+        np.testing.assert_array_equal(engine.feature(range(16_000))["values"], rows)

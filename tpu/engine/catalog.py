@@ -67,9 +67,9 @@ class Catalog:
     def states(self) -> list[EngineState]:
         return [state for name in self.engines.names() if (state := self.engines.peek(name))]
 
-    def prepare(self, change: Change) -> Prepared:
+    def prepare(self, change: Change, *, replayed: bool = False) -> Prepared:
         current = None if isinstance(change, MoveAlias) else self.engines.peek(change.engine)
-        return prepare(change, current, self.node)
+        return prepare(change, current, self.node, replayed=replayed)
 
     def apply(self, prepared: Prepared, version: int, patience: float | None = None) -> None:
         """Allocates nothing. A failure leaves the catalog closed.
