@@ -29,8 +29,10 @@ class Lookup(Updated, frozen=True):
 
 class Hits(Updated, frozen=True):
     keys: list[list[int | str]]
-    """For each query, best first."""
+    """For each query, best first. A query that is left with no key has none."""
     scores: list[Floats]
+    missing: list[int]
+    """The positions of the keys in `query` that had no row, counted across its bags."""
 
 
 class Table(Struct, frozen=True):

@@ -38,6 +38,7 @@ class _LookedUp(Updated, frozen=True):
 class _Searched(Updated, frozen=True):
     keys: list[list[int | str]]
     scores: list[list[float]]
+    missing: list[int]
 
 
 class RowMethods(Core):
@@ -166,7 +167,7 @@ class RowMethods(Core):
             # The server cut the bin into rows of its own dim.
             raise ValueError(f"Table {table!r} does not have the vectors' dim, {matrix.shape[1]}.")
         scores = [np.array(of_query, np.float32) for of_query in found.scores]
-        return Hits(found.version, found.engine, found.keys, scores)
+        return Hits(found.version, found.engine, found.keys, scores, found.missing)
 
     def _look_up(
         self,

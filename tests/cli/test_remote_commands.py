@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from app.cli import main
+from app.cli.client import Client
 from tests.support.server import ROOT, Server
 
 GLOVE = "king 1.0 0.1\nqueen 2.0 0.4\nturnip -1.0 5.0\n\x1b[2J 0.0 -1.0\n"
@@ -66,6 +67,16 @@ def test_search_prints_a_words_neighbours(run, words):
 
     run(f"import glove.txt {words}/users")
     assert run(f"search {words}/glove king --query-table users --json")["keys"][0][0] == "king"
+
+
+def test_a_frozen_table_gives_an_unknown_key_no_noise(run, words, environment):
+    with Client(environment["EMBED_URL"], key="k") as client:
+        client.add_table(
+            words, "frozen", {"dim": 1, "initializer": {"type": "uniform", "limit": 1}}
+        )
+    assert run(f"lookup {words}/frozen 99 --json")["values"] == [[0]]
+    assert run(f"lookup {words}/frozen 99 --on-missing initial --json")["values"] != [[0]]
+    assert "Key 99 has no row" in run(f"search {words}/frozen 99", status=1)
 
 
 def test_lookup(run, words):

@@ -187,6 +187,9 @@ def test_search(client, engine):
     assert hits.keys == [[3]]
     assert hits.scores[0] == pytest.approx([11 / 5 / 5**0.5])
 
+    hits = client.search(engine, "int64", query=[7, 99], k=1)
+    assert (hits.keys, hits.missing, len(hits.scores[1])) == ([[3], []], [1], 0)
+
 
 def test_threads_and_tasks_share_a_client(server, name):
     def write_and_read(key):
