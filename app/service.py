@@ -51,6 +51,8 @@ class Service:
             return Health("failed", fault)
         if self.draining:
             return Health("draining")
+        if reason := self.catalog.disowned:
+            return Health("failed", reason)
         if closed := self.catalog.closed:
             code, message = closed
             if code == "starting":
@@ -80,7 +82,8 @@ def running_service(settings: Settings, group: Group | None = None) -> Iterator[
         started.callback(_release_engines, catalog)
         database = started.enter_context(locations.open_database(settings))
         database.is_healthy = lambda: node.fault() is None
-        store = Store(catalog, database, locations.open_files(settings), settings.snapshot_interval)
+        files = locations.open_files(settings)
+        store = Store(catalog, database, files, settings.data_dir, settings.snapshot_interval)
         started.callback(store.stop)
         scratch = locations.empty_scratch_folder(settings.data_dir)
         yield Service(settings, node, catalog, store, scratch, import_root)

@@ -1,23 +1,27 @@
-"""How long a small write and a small lookup wait beside one caller's heavy request.
+"""How long a small write and a small lookup wait beside a heavy request, or heavy upkeep.
 
 `python -m benchmarks.stalls [WORD...]` keeps to the rows that have one of the words.
 """
 
+import secrets
 import socket
+import sqlite3
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from app.store.replies import Idempotency, Reply
 from benchmarks.harness import servers
 from benchmarks.harness.data import random_keys, random_rows
 from benchmarks.harness.load import http_request
 from benchmarks.harness.report import figure
 from benchmarks.harness.writer import writing
+from tests.support.server import wait_until
 
 BODY_BYTES = (64 << 20) - 4096
 MOST_KEYS = 1 << 20
@@ -25,6 +29,8 @@ PROBES_A_SECOND = 200
 SGD = {"type": "sgd", "learning_rate": 0.1}
 TABLES = {"wide": {"dim": 64, "optimizer": SGD}, "words": {"dim": 1, "key": "string"}}
 JSON, PACKED = "application/json", "application/msgpack"
+ANY_KEY = "SELECT 1 FROM replies LIMIT 1"
+REPLY = Reply(200, {"engine": "recs", "version": 1 << 20})
 UPDATE = "/v1/engines/heavy/update"
 
 
@@ -151,8 +157,30 @@ def heavy_bodies(words):
                         send(server, heavy)
 
 
+def expiring_keys(count=3_000_000):
+    """An hour's idempotency keys are put in the journal, already expired."""
+    with servers.embed_server("--snapshot-interval", 8, pinned=False) as server:
+        server.stop()
+        path, then = server.data_dir / "journal.sqlite", time.time() - 3 * 3600
+        with closing(sqlite3.connect(path)) as journal:
+            with journal:
+                journal.execute("PRAGMA cache_size = -2000000")
+                for _ in range(count):
+                    key = Idempotency(secrets.token_hex(32), secrets.token_hex(32))
+                    key.remember(lambda text, *row: journal.execute(text, row), REPLY, then)
+            began = time.perf_counter()
+            server.start()
+            figure(
+                f"A start with {count:,} idempotency keys", f"{time.perf_counter() - began:.1f} s"
+            )
+            with probing(server, "Those keys expire"):
+                wait_until(lambda: not journal.execute(ANY_KEY).fetchall(), "expiry", 1800)
+
+
 def main(words=()):
     heavy_bodies(words)
+    if not words or "expire" in words:
+        expiring_keys()
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ class Reads:
     async def reach(self, version: int, exchange: Exchange, deadline: float | None) -> None:
         """Waits a little for this server to apply `version`."""
         self._catalog.check_open()
-        if self._catalog.version >= version:
+        if self._catalog.has_reached(version):
             return
         exchange.admit()
         reached = asyncio.get_running_loop().create_future()
@@ -74,16 +74,15 @@ class Reads:
         self._hurry()
         seconds = _MIN_VERSION_SECONDS if deadline is None else deadline - time.perf_counter()
         try:
-            if self._catalog.version < version:
+            if not self._catalog.has_reached(version):
                 await asyncio.wait([reached], timeout=max(0, min(seconds, _MIN_VERSION_SECONDS)))
         finally:
             del self._awaiting_versions[reached]
-        if self._catalog.version < version:
-            raise Unavailable(
-                "behind",
-                f"This server is at version {self._catalog.version}, short of min_version. Retry.",
-                "min_version",
+        if not self._catalog.has_reached(version):
+            short = (
+                f"This server is at version {self._catalog.version}, short of min_version. Retry."
             )
+            raise Unavailable("behind", self._catalog.disowned or short, "min_version")
 
     def begin(self, name: str, bind: Bind, *, as_text: bool) -> Begun | None:
         """All that can be done without waiting. None if a writer has the lock."""

@@ -94,7 +94,7 @@ class Shortcut:
                 last = len(_SHED.body), context.request_id(headers), 1000 * seconds
                 return _SHED_HEAD % (*date, *last), _SHED.body
             request = decode_request(LookupRequest, data[body_at:], encoding, settings)
-            if (request.min_version or 0) > context.catalog.version:
+            if request.min_version and not context.catalog.has_reached(request.min_version):
                 return None
             bind = partial(bind_lookup, request, encoding, settings)
             begun = context.reads.begin(engine, bind, as_text=not reply_encoding.binary)

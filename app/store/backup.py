@@ -40,9 +40,9 @@ def load_backup(backup: Path, database: Database, files: Files) -> int:
         anchor = Journal(database).head(sql)
         write_manifest(target, msgspec.structs.replace(manifest, journal_checksum=anchor.checksum))
         write_marker(files, identity.journal_id)
+        taken_at = manifest.created_at
         snapshot = Snapshot(
-            target.name, anchor.version, manifest.created_at, target.bytes_written, 0
+            target.name, anchor.version, taken_at, taken_at, target.bytes_written, 0
         )
         snapshot_list.publish(sql, snapshot)
-    database.after_commit(manifest.version)
     return manifest.version

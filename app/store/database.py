@@ -23,6 +23,10 @@ class Database(ABC):
     """Whether other servers use it too."""
     integer_type: str
     bytes_type: str
+    in_key_order = ""
+    """After `CREATE TABLE`, has the rows stored in their primary key's index."""
+    log_bytes = 0
+    """How long its log grows between checkpoints, if that is in the data dir."""
     timeout_seconds = 10.0
     """A server that has been silent for this long counts as frozen."""
     is_healthy: Callable[[], bool] = staticmethod(lambda: True)
@@ -48,8 +52,17 @@ class Database(ABC):
     def before_commit(self, sql: Sql, version: int) -> None:  # noqa: B027
         """Runs in the transaction that appends a version."""
 
-    def after_commit(self, version: int) -> None:  # noqa: B027
-        """Runs once that version is durable."""
+    def confirm(self, sql: Sql) -> None:  # noqa: B027
+        """For a transaction that acknowledges what it has only read: its end then waits until
+        that is as durable as a write of its own would be.
+        """
+
+    def era(self, sql: Sql) -> int:
+        """In a transaction. It is another after anything that may have lost commits."""
+        return 0
+
+    def check_structure(self, sql: Sql, table: str | None = None) -> None:  # noqa: B027
+        """Raises `Damaged` if a search of the table, or of any, could miss a row."""
 
     def check_head(self, version: int) -> None:  # noqa: B027
         """At start-up: raises `StartupError` if a later version is known to have committed."""

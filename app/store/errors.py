@@ -20,6 +20,7 @@ class Damaged(Conflict):
 
     def __init__(self, location: str, fault: str) -> None:
         super().__init__("data_damaged", f"{location} is damaged: {fault}.")
+        self.fault = fault
 
 
 class Away(Unavailable):

@@ -11,6 +11,7 @@ from app.store.errors import Damaged
 from app.store.files import Files
 from app.store.journal import Entry, Journal, OffTheJournal, Position
 from app.store.rebuild import Rebuilder
+from app.store.rescue import Rescue
 from tpu.engine.catalog import Catalog
 from tpu.engine.prepare import Prepared
 from tpu.errors import EmbeddingError, NoRoom, Unavailable
@@ -38,9 +39,10 @@ class Follower:
         journal: Journal,
         files: Files,
         stopping: threading.Event,
-        before_reload: Callable[[], None] = lambda: None,
+        before_reload: Callable[[], None],
+        rescue: Rescue | None,
     ) -> None:
-        self._before_reload = before_reload
+        self._before_reload, self._rescue = before_reload, rescue
         self.position = _NOWHERE
         self.journal_version = 0
         """The head when it was last seen."""
@@ -72,6 +74,8 @@ class Follower:
                 self._replay_to_head()
                 break
             except OffTheJournal:
+                if self._rescue and self.position != _NOWHERE:
+                    self._rescue.guard(self.position)
                 with self._journal.database.reading() as sql:
                     ends_seen.append((self._journal.floor(sql), self._journal.head(sql)))
                 # A journal that stands still cannot keep moving on.
@@ -80,6 +84,8 @@ class Follower:
                     raise Damaged(self._journal.database.location, fault) from None
                 log.warning("The journal has moved on from this server's version. Reloading.")
                 self.forget()
+        if self._rescue:
+            self._rescue.withdraw()
         if self._catalog.closed:
             self._catalog.open()
             log.info("Ready at version %d.", self.position.version)
@@ -115,15 +121,22 @@ class Follower:
         """For a change that this server has just committed."""
         with self._catalog.paused:
             self._catalog.apply(prepared, position.version)
-            self.position = position
+            self._move_to(position)
         self.journal_version, self._current_at = position.version, time.monotonic()
 
     def _reload(self) -> None:
         self._before_reload()
+        if self._rescue:
+            self._rescue.check_start()
         self._rows_loaded = 0
         position = self._rebuilder.load_base()
         with self._catalog.paused:
-            self.position = position
+            self._move_to(position)
+
+    def _move_to(self, position: Position) -> None:
+        self.position = position
+        if self._rescue:
+            self._rescue.note(position)
 
     def _replay_to_head(self) -> None:
         with self._journal.database.reading() as sql:
@@ -158,7 +171,7 @@ class Follower:
                     except StillRead:
                         prepared.discard()
                         raise
-                    self.position = entry.position
+                    self._move_to(entry.position)
                 self.journal_version = max(self.journal_version, self.position.version)
                 self._note_progress(0)
 

@@ -10,6 +10,7 @@ from app.store.errors import Damaged
 PAGE_BYTES = 32 << 20
 _PAGE_CHANGES = 256
 _DELETED_AT_ONCE_BYTES = 2 << 20
+_POSITION = "version, checksum, total_bytes, era"
 
 
 class Position(NamedTuple):
@@ -18,6 +19,8 @@ class Position(NamedTuple):
     """Covers this change and all before it, so equal checksums mean equal histories."""
     total_bytes: int
     """Of all changes so far, with the files that they name."""
+    era: int = 0
+    """That of the database when it took this change."""
 
     def checksum_after(self, body: bytes) -> str:
         digest = xxhash.xxh3_128(f"{self.checksum} {self.version + 1} ".encode())
@@ -46,23 +49,37 @@ class Journal:
         return self._end(sql, "ASC")
 
     def position(self, sql: Sql, version: int) -> Position | None:
-        rows = sql("SELECT version, checksum, total_bytes FROM changes WHERE version = ?", version)
+        rows = sql(f"SELECT {_POSITION} FROM changes WHERE version = ?", version)
         return Position(*rows[0]) if rows else None
+
+    def descends_from(self, sql: Sql, position: Position) -> bool:
+        """Whether the position is in this journal's history, collected or not."""
+        if found := self.position(sql, position.version):
+            return found == position
+        if position.version >= self.floor(sql).version:
+            return False
+        ended_later = "SELECT 1 FROM eras WHERE era = ? AND last_version >= ?"
+        return position.era == self.head(sql).era or bool(
+            sql(ended_later, position.era, position.version)
+        )
 
     def append(
         self, sql: Sql, head: Position, body: bytes, folder: str | None = None, file_bytes: int = 0
     ) -> Position:
         """`folder` is kept from collection for as long as this change is."""
         total_bytes = head.total_bytes + len(body) + file_bytes
-        position = Position(head.version + 1, head.checksum_after(body), total_bytes)
-        sql("INSERT INTO changes VALUES (?, ?, ?, ?, ?)", *position, folder, body)
+        era = self.database.era(sql)
+        if era != head.era:
+            sql("INSERT INTO eras VALUES (?, ?)", head.era, head.version)
+        position = Position(head.version + 1, head.checksum_after(body), total_bytes, era)
+        sql("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", *position, folder, body)
         self.database.before_commit(sql, position.version)
         return position
 
     def page_after(self, sql: Sql, position: Position) -> list[Entry]:
         """The next few changes, verified. Call it only where the head is elsewhere."""
         rows = sql(
-            "SELECT version, checksum, total_bytes, body FROM changes "
+            f"SELECT {_POSITION}, body FROM changes "
             "WHERE version > ? AND version <= ? AND (version = ? OR total_bytes <= ?) "
             "ORDER BY version",
             position.version,
@@ -71,11 +88,11 @@ class Journal:
             position.total_bytes + PAGE_BYTES,
         )
         entries = []
-        for version, checksum, total_bytes, body in rows:
+        for version, checksum, total_bytes, era, body in rows:
             follows = version == position.version + 1 and isinstance(body, bytes)
             if not follows or checksum != position.checksum_after(body):
                 break
-            position = Position(version, checksum, total_bytes)
+            position = Position(version, checksum, total_bytes, era)
             entries.append(Entry(position, body))
         if entries:
             return entries
@@ -107,9 +124,7 @@ class Journal:
             moved = True
 
     def _end(self, sql: Sql, order: str) -> Position:
-        rows = sql(
-            f"SELECT version, checksum, total_bytes FROM changes ORDER BY version {order} LIMIT 1"
-        )
+        rows = sql(f"SELECT {_POSITION} FROM changes ORDER BY version {order} LIMIT 1")
         if not rows:
             raise Damaged(self.database.location, "it holds no version at all")
         return Position(*rows[0])

@@ -5,10 +5,12 @@ from contextlib import ExitStack
 import msgspec
 import xxhash
 
-from app.store.errors import Damaged, check_format
+from app.store.errors import FORMAT_VERSION, Damaged, check_format
+from app.store.journal import Position
 from app.store.parts import Folder, StoredTable
 from tpu.engine.catalog import Catalog
 from tpu.engine.changes import AdoptTables, MoveAlias
+from tpu.engine.copier import TableCopy
 
 MANIFEST = "manifest.json"
 
@@ -41,6 +43,29 @@ class _Envelope(msgspec.Struct):
 
 class _Versioned(msgspec.Struct):
     format: int
+
+
+class CatalogCopy(ExitStack):
+    """Every table at one version. Make it under `Catalog.paused`, and close it after use."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        super().__init__()
+        self._aliases = dict(catalog.aliases)
+        with ExitStack() as held:
+            self._engines = [
+                (e.name, e.version, {n: held.enter_context(TableCopy(t)) for n, t in tables})
+                for e in catalog.states()
+                for tables in [e.tables.items()]
+            ]
+            self.push(held.pop_all())
+
+    def save(self, folder: Folder, position: Position, created_at: float) -> None:
+        stored = {
+            engine: StoredEngine(version, {n: folder.save_table(c) for n, c in copies.items()})
+            for engine, version, copies in self._engines
+        }
+        manifest = Manifest(FORMAT_VERSION, *position[:2], created_at, stored, self._aliases)
+        write_manifest(folder, manifest)
 
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:

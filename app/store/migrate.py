@@ -12,6 +12,7 @@ import msgspec
 from app.store import snapshot_list
 from app.store.database import Database, Sql
 from app.store.files import Files, LocalFiles
+from app.store.inspection import check_journal
 from app.store.journal import Journal
 from app.store.manifest import MANIFEST, read_manifest
 from app.store.parts import Folder, Part, folders_among, new_folder_name
@@ -55,6 +56,7 @@ def migrate(
     with source.reading() as sql:
         head = journal.head(sql)
     source.check_head(head.version)
+    check_journal(source)
 
     names = target_files.names()
     marked = marked_id_if_any(target_files, names)
@@ -85,7 +87,7 @@ def migrate(
             _copy_files(sql, source_files, target_files)
     with source.reading() as read, target.locked() as write:
         create_tables(target, write)
-        for table in ("meta", "replies", "snapshots", "operations"):
+        for table in ("meta", "eras", "replies", "snapshots", "operations"):
             _insert(write, table, read(f"SELECT * FROM {table}"))
         write("UPDATE meta SET journal_id = ?, marked = 1", target_id)
         _copy_changes(journal, read, write)

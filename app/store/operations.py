@@ -16,6 +16,7 @@ from app.store.database import Database, Sql
 from app.store.follower import shutting_down
 from app.store.leases import Leases
 from app.store.replies import Reply
+from app.store.seals import sealed, unsealed
 from tpu.errors import EmbeddingError, NotFound, Overloaded, forget_frames, quoted
 
 KEPT_SECONDS = 7 * 24 * 3600
@@ -50,9 +51,10 @@ class Task:
     def end(self, sql: Sql, outcome: dict[str, Any]) -> None:
         if self.id:
             sql(
-                "UPDATE operations SET rows_done = ?, outcome = ? WHERE id = ? AND outcome IS NULL",
+                "UPDATE operations SET rows_done = ?, outcome = ?, seal = ? "
+                "WHERE id = ? AND outcome IS NULL",
                 self.rows,
-                msgspec.msgpack.encode(outcome),
+                *sealed(msgspec.msgpack.encode(outcome)),
                 self.id,
             )
 
@@ -99,7 +101,12 @@ class Operations:
         with ExitStack() as starting:
             starting.enter_context(self._leases.holding(operation_id))
             with self._database.locked() as sql:
-                sql("INSERT INTO operations VALUES (?, ?, 0, NULL)", operation_id, time.time())
+                sql(
+                    "INSERT INTO operations VALUES (?, ?, 0, ?, ?)",
+                    operation_id,
+                    time.time(),
+                    *sealed(None),
+                )
             self._running[operation_id] = task
             starting.callback(self._running.pop, operation_id)
             future = self.run(lambda task: self._run_recorded(work, task), task)
@@ -112,14 +119,14 @@ class Operations:
         if operation_id.isalnum() and operation_id.isascii():
             with self._database.reading() as sql:
                 rows = sql(
-                    "SELECT rows_done, outcome, expires_at FROM operations "
+                    "SELECT rows_done, expires_at, outcome, seal FROM operations "
                     "LEFT JOIN leases ON name = id WHERE id = ?",
                     operation_id,
                 )
         if not rows:
             message = f"There is no operation {quoted(operation_id)}. One is kept for seven days."
             raise NotFound("operation_not_found", message)
-        rows_done, outcome, leased_until = rows[0]
+        (rows_done, leased_until), (outcome,) = rows[0][:2], unsealed(rows[0][2:], "operations")
         known = {"state": "running", "rows": rows_done, "result": None, "error": None}
         # Success is recorded in the commit, before this server has applied the change.
         if task := self._running.get(operation_id):
@@ -142,9 +149,6 @@ class Operations:
                 for task in running:
                     sql("UPDATE operations SET rows_done = ? WHERE id = ?", task.rows, task.id)
 
-    def forget_old(self, sql: Sql) -> None:
-        sql("DELETE FROM operations WHERE created_at < ?", time.time() - KEPT_SECONDS)
-
     def join(self) -> None:
         self._pool.shutdown()
 
@@ -161,6 +165,10 @@ class Operations:
         # Unrecorded, it reads as interrupted once its lease is gone.
         with suppress(EmbeddingError), self._database.locked() as sql:
             task.end(sql, outcome)
+
+
+def forget_old(sql: Sql) -> None:
+    sql("DELETE FROM operations WHERE created_at < ?", time.time() - KEPT_SECONDS)
 
 
 def _failure(code: str, message: str, field: str | None = None) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from app.store.errors import Damaged
 from app.store.files import Files
 from app.store.tensors import pack, unpack
 from tpu.arrays import Stored
+from tpu.engine.catalog import Catalog
 from tpu.engine.copier import TableCopy
 from tpu.engine.keys import Keys
 from tpu.engine.rows import Rows
@@ -31,6 +32,7 @@ from tpu.runtime.node import Node
 _FOLDER = re.compile(r"(?:snapshot-([0-9]+)|load)-[0-9a-f]+")
 _STATE = "state."
 _READ_AHEAD = 3
+_FILE_BYTES = 8192
 
 Progress: TypeAlias = Callable[[int], None]
 """Is told of each further batch of rows, and may raise to end the work."""
@@ -83,6 +85,17 @@ def _keys_of(tensors: dict[str, Stored]) -> Keys:
     return Keys.from_text(tensors["key_text"], tensors["key_lengths"])
 
 
+def snapshot_bytes(catalog: Catalog) -> int:
+    """At least what a snapshot would take now."""
+    total = 0
+    for table in (table for engine in catalog.states() for table in engine.tables.values()):
+        index = table.index
+        # A string table's index holds its keys' text, and more for each than a snapshot does.
+        keys_and_times = index.nbytes if table.spec.key == "string" else 16 * index.count
+        total += index.count * table.row_bytes + keys_and_times + _FILE_BYTES
+    return total + total // 512
+
+
 def new_folder_name(snapshot_version: int | None = None) -> str:
     kind = "load" if snapshot_version is None else f"snapshot-{snapshot_version:012}"
     return f"{kind}-{secrets.token_hex(6)}"
@@ -96,11 +109,17 @@ def folders_among(names: Iterable[str]) -> dict[str, int]:
 class Folder:
     """One snapshot's or one bulk load's files."""
 
-    def __init__(self, files: Files, name: str, progress: Progress = lambda rows: None) -> None:
+    def __init__(
+        self,
+        files: Files,
+        name: str,
+        progress: Progress = lambda rows: None,
+        check_room: Callable[[int], None] = lambda nbytes: None,
+    ) -> None:
         self.name = name
         self.bytes_written = 0
         self._files = files
-        self._progress = progress
+        self._progress, self._check_room = progress, check_room
         self._numbers = itertools.count(1)
 
     def location(self, file: str) -> str:
@@ -109,6 +128,7 @@ class Folder:
     def write(self, file: str, data: bytes | memoryview) -> None:
         """A failure ends the folder."""
         try:
+            self._check_room(len(data))
             self._files.write(self._path(file), data)
         except NoRoom:
             # Collection must write to the journal, for which these files may have left no room.

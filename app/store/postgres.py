@@ -74,6 +74,14 @@ class PostgresDatabase(Database):
         assert isinstance(sql, _Transaction)
         sql.appends = True
 
+    def confirm(self, sql: Sql) -> None:
+        # A primary that has restarted shows commits that its synchronous standby still lacks.
+        sql("UPDATE meta SET marked = marked")
+
+    def era(self, sql: Sql) -> int:
+        assert isinstance(sql, _Transaction)
+        return sql.era
+
     def check_head(self, version: int) -> None:
         if version < self._migrated_version:
             raise StartupError(
@@ -119,7 +127,7 @@ class _Transaction:
     """Its owner and the lock's keeper both use it. After one fault, it can only fail."""
 
     def __init__(self, connection: Connection) -> None:
-        self.appends = False
+        self.appends, self.era = False, connection.started_at
         self._connection = connection
         self._in_use = threading.Lock()
         self._fault: psycopg.Error | None = None

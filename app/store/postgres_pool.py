@@ -25,6 +25,8 @@ _BAD_URL = (
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     patience: float
+    started_at: int
+    """When the server at its other end started, in microseconds."""
 
     def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
         """TCP's timeouts miss a frozen server or a stuck proxy, whose kernel still answers."""
@@ -120,6 +122,9 @@ class Pool:
                 "SET enable_seqscan = off; SET jit = off; SET client_encoding = 'UTF8';"
                 "SELECT set_config('synchronous_commit', 'on', false) "
                 "WHERE current_setting('synchronous_commit') <> 'remote_apply'"
+            )
+            ((connection.started_at,),) = connection.run(
+                "SELECT (1e6 * extract(epoch FROM pg_postmaster_start_time()))::bigint"
             )
         except psycopg.Error:
             connection.close()

@@ -54,7 +54,7 @@ class Rebuilder:
             raise NotFound(
                 "version_not_retained",
                 f"Version {version} is not retained. Use one from {floor.version} to "
-                f"{head.version}, or that of a pinned snapshot.",
+                f"{head.version}, or that of a listed snapshot.",
                 "version",
             )
         faults: list[tuple[Snapshot, Damaged]] = []

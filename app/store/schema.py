@@ -4,7 +4,6 @@ import time
 import uuid
 from typing import NamedTuple
 
-from app.store import snapshot_list
 from app.store.database import Database, Sql
 from app.store.errors import DAMAGE_REMEDY, FORMAT_VERSION, Damaged, check_format
 from app.store.files import Files
@@ -15,20 +14,19 @@ from tpu.errors import StartupError
 MARKER = "journal-id"
 
 # Times are seconds since 1970. `body` comes last, so that SQLite reads the rest without it.
-TABLES = {
-    "meta": "format {integer}, journal_id TEXT, created_at DOUBLE PRECISION, marked {integer}",
-    "changes": "version {integer} PRIMARY KEY, checksum TEXT, total_bytes {integer}, "
-    "folder TEXT, body {bytes}",
-    "replies": "id TEXT PRIMARY KEY, request TEXT, created_at DOUBLE PRECISION, reply {bytes}",
-    "snapshots": "folder TEXT PRIMARY KEY, version {integer}, created_at DOUBLE PRECISION, "
-    "bytes {integer}, pinned {integer}, damaged {integer}",
-    "leases": "name TEXT PRIMARY KEY, holder TEXT, expires_at DOUBLE PRECISION",
-    "operations": "id TEXT PRIMARY KEY, created_at DOUBLE PRECISION, rows_done {integer}, "
-    "outcome {bytes}",
-}
-_INDEXES = (
-    "changes_by_folder ON changes (folder) WHERE folder IS NOT NULL",
-    "replies_by_age ON replies (created_at)",
+_SCHEMA = (
+    "TABLE meta (format {integer}, journal_id TEXT, created_at {time}, marked {integer})",
+    "TABLE changes (version {integer} PRIMARY KEY, checksum TEXT, total_bytes {integer}, "
+    "era {integer}, folder TEXT, body {bytes})",
+    "INDEX changes_by_folder ON changes (folder) WHERE folder IS NOT NULL",
+    "TABLE eras (era {integer}, last_version {integer})",
+    "TABLE replies (id {bytes} PRIMARY KEY, request TEXT, created_at {time}, reply {bytes}, "
+    "seal {bytes}){in_key_order}",
+    "TABLE snapshots (folder TEXT PRIMARY KEY, version {integer}, created_at {time}, "
+    "current_at {time}, bytes {integer}, pinned {integer}, damaged {integer}, seal {bytes})",
+    "TABLE leases (name TEXT PRIMARY KEY, holder TEXT, expires_at {time})",
+    "TABLE operations (id TEXT PRIMARY KEY, created_at {time}, rows_done {integer}, "
+    "outcome {bytes}, seal {bytes})",
 )
 
 
@@ -37,12 +35,15 @@ class Identity(NamedTuple):
     created_at: float
 
 
+def statements(database: Database) -> list[str]:
+    words = {"integer": database.integer_type, "bytes": database.bytes_type}
+    words |= {"time": "DOUBLE PRECISION", "in_key_order": database.in_key_order}
+    return [f"CREATE {template.format_map(words)}" for template in _SCHEMA]
+
+
 def create_tables(database: Database, sql: Sql) -> None:
-    for name, columns in TABLES.items():
-        typed = columns.format(integer=database.integer_type, bytes=database.bytes_type)
-        sql(f"CREATE TABLE {name} ({typed})")
-    for index in _INDEXES:
-        sql(f"CREATE INDEX {index}")
+    for statement in statements(database):
+        sql(statement)
     database.on_create(sql)
 
 
@@ -51,7 +52,7 @@ def create_journal(database: Database, sql: Sql, first_version: int = 0) -> Iden
     identity = Identity(uuid.uuid4().hex, time.time())
     create_tables(database, sql)
     sql("INSERT INTO meta VALUES (?, ?, ?, 0)", FORMAT_VERSION, *identity)
-    sql("INSERT INTO changes VALUES (?, ?, 0, NULL, NULL)", first_version, identity.journal_id)
+    sql("INSERT INTO changes VALUES (?, ?, 0, 0, NULL, NULL)", first_version, identity.journal_id)
     return identity
 
 
@@ -102,7 +103,6 @@ def _open_journal(database: Database, files: Files, flag: str) -> Identity:
         if identity is None:
             database.check_head(0)
             identity = create_journal(database, sql)
-        snapshot_list.check(sql, database.location)
         head = Journal(database).head(sql).version
         needs_files = sql("SELECT 1 FROM snapshots LIMIT 1") or sql(
             "SELECT 1 FROM changes WHERE folder IS NOT NULL LIMIT 1"
@@ -123,7 +123,7 @@ def _open_journal(database: Database, files: Files, flag: str) -> Identity:
             f"{files.location(MARKER)} should hold {identity.journal_id}. Point {flag} at "
             "the right place, or put that store back from a backup."
         )
-    # Replicas go on from wherever a failover leaves their journal, and so must one that joins.
+    # A replica waits for an operator instead, and says why.
     if not database.shared and max(folders.values(), default=0) > head:
         newest = max(folders, key=folders.__getitem__)
         raise StartupError(

@@ -1,19 +1,19 @@
-"""The published snapshots, as the journal's database lists them."""
+"""The published snapshots, as the journal's database lists them, and which of them are kept."""
 
 from typing import NamedTuple
 
-import msgspec
-
 from app.store.database import Sql
-from app.store.errors import Damaged
+from app.store.seals import sealed, unsealed
 
-AUTOMATIC_KEPT = 2
+NEWEST_KEPT = 2
 
 
 class Snapshot(NamedTuple):
     folder: str
     version: int
     created_at: float
+    current_at: float
+    """When it was last known to hold every change. Its age counts from then."""
     bytes: int
     pinned: int
     damaged: int = 0
@@ -21,28 +21,30 @@ class Snapshot(NamedTuple):
 
 def newest_first(sql: Sql) -> list[Snapshot]:
     rows = sql("SELECT * FROM snapshots ORDER BY version DESC, created_at DESC")
-    return [Snapshot(*row) for row in rows]
+    return [Snapshot(*unsealed(row, "snapshots")) for row in rows]
 
 
-def check(sql: Sql, location: str) -> None:
-    """SQLite keeps no checksums, and hands back whatever type a damaged row now has."""
-    try:
-        msgspec.convert(sql("SELECT * FROM snapshots"), list[Snapshot])
-    except msgspec.ValidationError as error:
-        raise Damaged(location, f"its list of snapshots cannot be read ({error})") from error
+def automatic(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """A damaged one does not count, so retention keeps an older one in its place."""
+    return [one for one in snapshots if not one.pinned and not one.damaged]
 
 
-def kept_automatic(snapshots: list[Snapshot]) -> list[Snapshot]:
-    return [one for one in snapshots if not one.pinned and not one.damaged][:AUTOMATIC_KEPT]
+def ways_back(snapshots: list[Snapshot], interval: float, now: float) -> list[Snapshot]:
+    """The first of each interval, until it is two intervals old."""
+    firsts = {one.current_at // interval: one for one in automatic(snapshots)}
+    return [one for one in firsts.values() if abs(now - one.current_at) < 2 * interval]
 
 
 def publish(sql: Sql, snapshot: Snapshot) -> None:
-    sql("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?)", *snapshot)
+    """In place of any row for the same folder."""
+    withdraw(sql, snapshot)
+    sql("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *sealed(*snapshot))
 
 
 def mark_damaged(sql: Sql, snapshot: Snapshot) -> None:
-    """It no longer counts as one of the kept, so retention keeps an older one in its place."""
-    sql("UPDATE snapshots SET damaged = 1 WHERE folder = ?", snapshot.folder)
+    for listed in newest_first(sql):
+        if listed.folder == snapshot.folder:
+            publish(sql, listed._replace(damaged=1))
 
 
 def withdraw(sql: Sql, snapshot: Snapshot) -> None:

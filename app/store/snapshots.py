@@ -4,20 +4,21 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from app.store import snapshot_list
 from app.store.database import Sql
-from app.store.errors import FORMAT_VERSION
 from app.store.files import Files
 from app.store.follower import Follower
 from app.store.journal import Journal
 from app.store.leases import Leases
-from app.store.manifest import Manifest, StoredEngine, write_manifest
+from app.store.manifest import CatalogCopy
 from app.store.parts import Folder, Progress, folders_among, new_folder_name
+from app.store.rescue import signs_of_loss
+from app.store.room import Room
 from app.store.scrubber import Scrubber
-from app.store.snapshot_list import AUTOMATIC_KEPT, Snapshot
+from app.store.snapshot_list import NEWEST_KEPT, Snapshot
 from tpu.engine.catalog import Catalog
-from tpu.engine.copier import TableCopy
 from tpu.errors import Conflict, NotFound, Unavailable
 
 # Below this a journal replays in a moment, however small the tables are.
@@ -35,10 +36,12 @@ class Snapshots:
         leases: Leases,
         follower: Follower,
         scrubber: Scrubber,
+        room: Room,
+        interval_seconds: float,
     ) -> None:
         self._catalog, self._journal, self._files = catalog, journal, files
         self._leases, self._follower, self._scrubber = leases, follower, scrubber
-        self._database = journal.database
+        self._database, self._room, self._interval = journal.database, room, interval_seconds
 
     def listed(self) -> list[Snapshot]:
         """One for each version, oldest first. A pinned one stands for its version."""
@@ -47,19 +50,22 @@ class Snapshots:
         snapshots.sort(key=lambda one: (one.version, one.pinned, one.created_at))
         return list({snapshot.version: snapshot for snapshot in snapshots}.values())
 
-    def is_due(self, interval_seconds: float, journal_created_at: float) -> bool:
-        position = self._follower.position
+    def automatic(self) -> list[Snapshot]:
         with self._database.reading() as sql:
-            kept = snapshot_list.kept_automatic(snapshot_list.newest_first(sql))
+            return snapshot_list.automatic(snapshot_list.newest_first(sql))
+
+    def is_due(self, journal_created_at: float) -> bool:
+        position, kept = self._follower.position, self.automatic()
+        with self._database.reading() as sql:
             floor = self._journal.floor(sql)
             newest = (kept and self._journal.position(sql, kept[0].version)) or floor
         if position.version < newest.version:
             return False
         # An idle server takes one more, to retire the last snapshot that holds a deleted row.
-        wanted = position.version > floor.version or (floor.version and len(kept) < AUTOMATIC_KEPT)
+        wanted = position.version > floor.version or (floor.version and len(kept) < NEWEST_KEPT)
         taken_at = kept[0].created_at if kept else journal_created_at
         # A clock that was set back must not put snapshots off until it has caught up.
-        if wanted and abs(time.time() - taken_at) >= interval_seconds:
+        if wanted and abs(time.time() - taken_at) >= self._interval:
             return True
         table_bytes = sum(status.bytes for status in self._catalog.engines.statuses())
         return position.total_bytes - newest.total_bytes > max(table_bytes, _SMALL_JOURNAL_BYTES)
@@ -75,21 +81,17 @@ class Snapshots:
         with ExitStack() as held:
             with catalog.paused:
                 catalog.check_open()
-                position, aliases = self._follower.position, dict(catalog.aliases)
-                engines = [
-                    (e.name, e.version, {n: held.enter_context(TableCopy(t)) for n, t in tables})
-                    for e in catalog.states()
-                    for tables in [e.tables.items()]
-                ]
+                position, copy = self._follower.position, held.enter_context(CatalogCopy(catalog))
             name = held.enter_context(self._leases.holding(new_folder_name(position.version)))
-            folder = Folder(self._files, name, progress)
-            stored = {
-                engine: StoredEngine(version, {n: folder.save_table(c) for n, c in copies.items()})
-                for engine, version, copies in engines
-            }
-            manifest = Manifest(FORMAT_VERSION, *position[:2], began, stored, aliases)
-            write_manifest(folder, manifest)
-            snapshot = Snapshot(name, position.version, began, folder.bytes_written, int(pinned))
+            if pinned:
+                check_room = partial(self._room.check_bulk, "a pinned snapshot")
+                folder = Folder(self._files, name, progress, check_room)
+            else:
+                folder = Folder(self._files, name, progress, self._room.check_snapshot)
+                held.enter_context(self._room.taking(folder))
+            copy.save(folder, position, began)
+            size = folder.bytes_written
+            snapshot = Snapshot(name, position.version, began, began, size, int(pinned))
             with self._database.locked() as sql:
                 self._leases.check(sql, name)
                 collected = pinned and position.version < self._journal.floor(sql).version
@@ -116,32 +118,74 @@ class Snapshots:
                 snapshot_list.withdraw(sql, snapshot)
 
     def trim(self) -> None:
-        """Keeps the two newest automatic snapshots, and the journal since the older."""
+        """Keeps the two newest automatic snapshots, the journal since the older, and ways back."""
         with self._database.locked() as sql:
+            self._date_newest(sql)
             snapshots = snapshot_list.newest_first(sql)
-            kept = snapshot_list.kept_automatic(snapshots)
-        if len(kept) < AUTOMATIC_KEPT:
-            return
-        # In this order, a crash between the steps leaves every retained version its snapshot.
-        if self._journal.truncate(kept[-1].version):
-            self._scrubber.note_deletion()
-        with self._database.locked() as sql:
-            for snapshot in snapshots:
-                if not snapshot.pinned and snapshot not in kept:
-                    snapshot_list.withdraw(sql, snapshot)
+        newest = snapshot_list.automatic(snapshots)[:NEWEST_KEPT]
+        if len(newest) == NEWEST_KEPT:
+            # In this order, a crash between the steps leaves every retained version its snapshot.
+            self._truncate(newest[-1].version)
+            self._withdraw_all_but(newest + self._ways_back(snapshots), snapshots)
+
+    def shed(self, *, keeping_ways_back: bool) -> None:
+        """For a full disk: keeps the newest automatic snapshot, and the journal since then."""
+        with self._database.reading() as sql:
+            snapshots = snapshot_list.newest_first(sql)
+        if newest := snapshot_list.automatic(snapshots)[:1]:
+            kept = newest + self._ways_back(snapshots) if keeping_ways_back else newest
+            # Files go first here, since cutting the journal needs room.
+            withdrawn = self._withdraw_all_but(kept, snapshots)
+            self.collect()
+            if self._truncate(newest[0].version) or withdrawn:
+                log.warning(
+                    "The disk is short, so history before version %d is given up early.",
+                    newest[0].version,
+                )
 
     def collect(self) -> None:
         """Deletes the folders that no lease, snapshot or retained change names."""
         # A folder is leased before it exists, so it is listed only if the database knew of it.
-        versions = folders_among(self._files.names())
+        names = self._files.names()
+        versions = folders_among(names)
         folders = set(versions)
         with self._database.locked() as sql:
+            self._database.check_structure(sql, "snapshots")
             folders -= self._leases.break_lapsed(sql)
             folders -= {snapshot.folder for snapshot in snapshot_list.newest_first(sql)}
             folders -= self._journal.named_folders(sql)
+            head = self._journal.head(sql).version
+        if any(signs_of_loss(self._files, names, head)):
+            return  # The versions that the journal has lost may name some.
         if any(versions[folder] == 0 for folder in folders):
             # That answer came from an index. One flipped bit there must not delete an import.
             with self._database.reading() as sql:
                 folders -= {name for (name,) in sql("SELECT DISTINCT folder FROM changes")}
         for folder in folders:
             self._files.delete(folder)
+
+    def _ways_back(self, snapshots: list[Snapshot]) -> list[Snapshot]:
+        return snapshot_list.ways_back(snapshots, self._interval, time.time())
+
+    def _date_newest(self, sql: Sql) -> None:
+        """An idle server's snapshot stands for the one that it would take in each interval.
+
+        Or else the training that ends a long pause would soon leave no version from before it.
+        """
+        now = time.time()
+        for newest in snapshot_list.automatic(snapshot_list.newest_first(sql))[:1]:
+            is_current = newest.version == self._journal.head(sql).version
+            if is_current and newest.current_at // self._interval != now // self._interval:
+                snapshot_list.publish(sql, newest._replace(current_at=now))
+
+    def _truncate(self, version: int) -> bool:
+        if moved := self._journal.truncate(version):
+            self._scrubber.note_deletion()
+        return moved
+
+    def _withdraw_all_but(self, kept: list[Snapshot], snapshots: list[Snapshot]) -> bool:
+        if others := [one for one in snapshots if not one.pinned and one not in kept]:
+            with self._database.locked() as sql:
+                for snapshot in others:
+                    snapshot_list.withdraw(sql, snapshot)
+        return bool(others)

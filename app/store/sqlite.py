@@ -1,6 +1,6 @@
 """The embedded journal's database: one SQLite file, and a note of its last version beside it."""
 
-import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -11,13 +11,15 @@ from typing import Any
 from app.store.database import Database, Sql
 from app.store.disk import Disk
 from app.store.errors import Damaged, disk_full
+from app.store.note import Note
+from app.store.sqlite_log import damaged_from
 from tpu.errors import EmbeddingError, StartupError, TooLarge, Unavailable
 
 JOURNAL_FILE = "journal.sqlite"
 HEAD_FILE = "journal.head"
 
 _PAGE_BYTES = 32 << 10
-_WAL_BYTES = 16 << 20
+_MOST_LOG_BYTES = 16 << 20
 # Setting auto_vacuum writes to the file, which merely connecting to a journal must never do.
 _FOR_A_NEW_FILE = (f"page_size = {_PAGE_BYTES}", "auto_vacuum = INCREMENTAL")
 _PRAGMAS = (
@@ -26,8 +28,6 @@ _PRAGMAS = (
     "fullfsync = ON",
     # With FAST, a freed page can bring its old bytes into a new change, out of a scrub's reach.
     "secure_delete = ON",
-    f"wal_autocheckpoint = {_WAL_BYTES // _PAGE_BYTES}",
-    f"journal_size_limit = {2 * _WAL_BYTES}",
 )
 _PAGES_SCRUBBED_AT_ONCE = 64
 
@@ -36,6 +36,7 @@ class SqliteDatabase(Database):
     shared = False
     integer_type = "INTEGER"
     bytes_type = "BLOB"
+    in_key_order = " WITHOUT ROWID"
 
     def __init__(self, folder: Path) -> None:
         self.location = str(folder / JOURNAL_FILE)
@@ -44,9 +45,15 @@ class SqliteDatabase(Database):
         self._suspect = False
         try:
             self._secure_log()
-            self._head = os.open(self._head_path, os.O_RDWR | os.O_CREAT, 0o600)
+            self.log_bytes = min(
+                shutil.disk_usage(folder).total // 32 or _MOST_LOG_BYTES, _MOST_LOG_BYTES
+            )
         except OSError as error:
             raise StartupError(f"The journal cannot be opened: {error}.") from error
+        self._head = Note(self._head_path)
+        self._noted: tuple[int, int] | None = None
+        """The last version, and the count of other commits. None until the note is checked."""
+        self._appended: int | None = None
         self._idle: list[sqlite3.Connection] = []
         # SQLite's own lock is polled with sleeps, which would show in every commit's time.
         # Checkpoints pass it too: before SQLite 3.51.3, one that overlaps a commit can lose it.
@@ -61,30 +68,40 @@ class SqliteDatabase(Database):
     def locked(self) -> Iterator[Sql]:
         with self._one_writer.passing(), self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
+            changes, self._appended, others = connection.total_changes, None, None
             with connection:
-                yield _runner(connection)
+                yield (sql := _runner(connection))
+                if self._appended is None and connection.total_changes != changes:
+                    others = _other_commits(sql) + 1
+                    sql(f"PRAGMA user_version = {others}")
+            if self._noted and (self._appended or others):
+                self._note(self._appended or self._noted[0], others or self._noted[1])
 
     def has_table(self, sql: Sql, name: str) -> bool:
         return bool(sql("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
-    def after_commit(self, version: int) -> None:
-        """SQLite takes a damaged log for a shorter one, so the last version is also noted here.
-
-        The note is not synced. It may lag the journal, and can never lead it.
-        """
-        with suppress(OSError):
-            os.pwrite(self._head, b"%020d %020d\n" % (version, version), 0)
+    def before_commit(self, sql: Sql, version: int) -> None:
+        self._appended = version
 
     def check_head(self, version: int) -> None:
-        noted, _, again = os.pread(self._head, 41, 0).partition(b" ")
-        if noted == again and noted.isdigit() and int(noted) > version:
+        with self.reading() as sql:
+            others = _other_commits(sql)
+        noted_version, noted_others = map(int, self._head.read() or (0, 0))
+        if noted_version > version or noted_others > others:
             self._suspect = True
+            lost = f"version {noted_version}" if noted_version > version else "a later commit"
             raise StartupError(
-                f"{self.location} ends at version {version}, but version {int(noted)} was "
-                f"acknowledged: it or {self.location}-wal is cut short, damaged or an older copy. "
-                f"Put both back from a backup, or delete {self._head_path} to accept the loss."
+                f"{self.location} ends at version {version}, but {lost} was acknowledged: it or "
+                f"{self.location}-wal is cut short, damaged or an older copy. Put both back from a "
+                f"backup, or delete {self._head_path} to accept the loss."
             )
-        self.after_commit(version)
+        self._note(version, others)
+
+    def check_structure(self, sql: Sql, table: str | None = None) -> None:
+        verdict = sql(f"PRAGMA integrity_check({table or 1})")[0][0]
+        if verdict != "ok":
+            self._suspect = True
+            raise Damaged(self.location, verdict.splitlines()[-1])
 
     def scrub(self) -> None:
         while True:
@@ -106,7 +123,12 @@ class SqliteDatabase(Database):
                     last.enter_context(closing(reader)).execute("PRAGMA schema_version")
             while self._idle:
                 self._idle.pop().close()
-        os.close(self._head)
+        self._head.close()
+
+    def _note(self, version: int, others: int) -> None:
+        """SQLite takes a log that is cut short for a shorter one. This may lag it, never lead."""
+        self._noted = version, others
+        self._head.write(version, others)
 
     def _secure_log(self) -> None:
         journal, log = Path(self.location), Path(f"{self.location}-wal")
@@ -117,6 +139,12 @@ class SqliteDatabase(Database):
             raise StartupError(
                 f"{journal} is missing or empty, but {log} is there. Put the journal back, or "
                 "start a new data folder from a snapshot with `tpu-embed load-backup`."
+            )
+        if (offset := damaged_from(log)) is not None:
+            raise StartupError(
+                f"{log} is damaged, and holds acknowledged writes past the damage. Put it and "
+                f"{journal} back from a backup, or accept their loss: cut the log to {offset} "
+                f"bytes, and delete {self._head_path}."
             )
         # A killed server may have written a commit and not synced it. It is about to be served,
         # and a retry of it acknowledged.
@@ -161,7 +189,12 @@ class SqliteDatabase(Database):
         )
         try:
             is_new = not _size(Path(self.location))
-            for pragma in (*_FOR_A_NEW_FILE, *_PRAGMAS) if is_new else _PRAGMAS:
+            for pragma in (
+                *(_FOR_A_NEW_FILE if is_new else ()),
+                *_PRAGMAS,
+                f"wal_autocheckpoint = {max(1, self.log_bytes // _PAGE_BYTES)}",
+                f"journal_size_limit = {2 * self.log_bytes}",
+            ):
                 connection.execute(f"PRAGMA {pragma}").fetchall()
         except BaseException:
             with closing(connection):
@@ -182,6 +215,12 @@ class SqliteDatabase(Database):
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
+
+
+def _other_commits(sql: Sql) -> int:
+    """How many have appended no version, such as that of a pinned snapshot."""
+    count: int = sql("PRAGMA user_version")[0][0]
+    return count
 
 
 def _runner(connection: sqlite3.Connection) -> Sql:

@@ -5,61 +5,88 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from weakref import WeakValueDictionary
 
-from app.store import replies
-from app.store.background import return_free_memory, yield_to_requests
+from app.store.background import yield_to_requests
 from app.store.database import Database, Sql
 from app.store.errors import Away
 from app.store.files import Files, LocalFiles
 from app.store.follower import POLL_SECONDS, Follower
+from app.store.inspection import check_journal
 from app.store.journal import Journal
-from app.store.leases import Leases, LeaseTaken
+from app.store.leases import Leases
 from app.store.mounted_files import MountedFiles
 from app.store.operations import Operations, Task
 from app.store.parts import Folder, new_folder_name
 from app.store.replies import Idempotency, Reply
+from app.store.rescue import Rescue
+from app.store.room import rooms
 from app.store.schema import Identity, open_journal
 from app.store.scrubber import Scrubber
 from app.store.snapshot_list import Snapshot
 from app.store.snapshots import Snapshots
+from app.store.upkeep import Upkeep
 from app.store.writer import Plan, Write, Writer
 from tpu.engine.catalog import Catalog
 from tpu.errors import EmbeddingError, Unavailable
-
-_TIDY_SECONDS = 60.0
 
 log = logging.getLogger(__name__)
 
 
 class Store:
     def __init__(
-        self, catalog: Catalog, database: Database, files: Files, snapshot_interval: float
+        self, catalog: Catalog, database: Database, files: Files, data_dir: Path, interval: float
     ) -> None:
         """Opens the journal, or raises `StartupError`. Recovery waits for `start`.
 
         A database or an object store that is away is waited for then, in the background.
+        `interval` is the seconds between snapshots.
         """
         self._unguarded_files = files
-        if isinstance(files, LocalFiles):
+        snapshot_folder = Path(files.location()) if isinstance(files, LocalFiles) else None
+        if snapshot_folder:
             files = MountedFiles(files, lambda: self.identity.journal_id)
         self.catalog, self.database, self.files = catalog, database, files
         self.identity = Identity("", time.time())
-        self.journal = Journal(database)
+        self.journal = journal = Journal(database)
         self.leases = Leases(database)
-        self._stopping = threading.Event()
-        self.follower = Follower(catalog, self.journal, files, self._stopping, self._reopen)
-        self.writer = Writer(catalog, self.journal, self.follower, self._stopping)
-        self.scrubber = Scrubber(database, snapshot_interval)
-        self.snapshots = Snapshots(
-            catalog, self.journal, files, self.leases, self.follower, self.scrubber
+        self.room, self._snapshot_room = rooms(
+            data_dir, snapshot_folder, catalog, database.log_bytes
         )
-        self.operations = Operations(database, self.leases, self._stopping, self.catch_up)
-        self.newest_snapshot_at = self.identity.created_at
-        """When the newest snapshot was taken or, without one, the journal was made."""
-        self.newest_snapshot_version = 0
-        self._interval = snapshot_interval
-        self._next_tidy = 0.0
+        self._stopping = stopping = threading.Event()
+        self._rescue = None
+        if database.shared:
+            self._rescue = Rescue(
+                catalog, journal, files, data_dir, lambda: self.identity.journal_id
+            )
+        self.follower = Follower(catalog, journal, files, stopping, self._reopen, self._rescue)
+        self.scrubber = Scrubber(database, interval)
+        self.snapshots = Snapshots(
+            catalog,
+            journal,
+            files,
+            self.leases,
+            self.follower,
+            self.scrubber,
+            self._snapshot_room,
+            interval,
+        )
+        self.operations = Operations(database, self.leases, stopping, self.catch_up)
+        self.upkeep = Upkeep(
+            catalog,
+            database,
+            self.snapshots,
+            self.leases,
+            self.scrubber,
+            self.room,
+            interval,
+            Task(stopping).check,
+        )
+        self.writer = Writer(
+            catalog, journal, self.follower, self.room, self.upkeep.make_room, stopping
+        )
         self._threads: list[threading.Thread] = []
         self._died: str | None = None
         self._attempts = WeakValueDictionary[str, threading.Lock]()
@@ -68,10 +95,19 @@ class Store:
         with suppress(Away):
             self._open()
 
+    @property
+    def newest_snapshot_at(self) -> float:
+        """When the newest snapshot was taken or, without one, the journal was made."""
+        return max((one.created_at for one in self.upkeep.listed), default=self.identity.created_at)
+
+    @property
+    def newest_snapshot_version(self) -> int:
+        return max((one.version for one in self.upkeep.listed), default=0)
+
     def start(self) -> None:
         self.writer.start()
         self.database.listen(self.writer.wake)
-        self._repeat("upkeep", self._keep_up, min(1.0, self._interval / 4), bulk=True)
+        self._repeat("upkeep", self.upkeep.run, self.upkeep.every_seconds, bulk=True)
         self._repeat("leases", self._renew, self.database.timeout_seconds / 5)
         if self.database.shared:
             self._repeat("lag", self.follower.watch, POLL_SECONDS)
@@ -87,6 +123,9 @@ class Store:
         self.operations.join()
         for thread in self._threads:
             thread.join()
+        self.upkeep.join()
+        if self._rescue:
+            self._rescue.close()
 
     def catch_up(self) -> None:
         """Waits until all that any replica has acknowledged is applied here, if that can be done.
@@ -125,9 +164,14 @@ class Store:
         """A leased folder for a bulk load, which is collected unless a change comes to name it."""
         try:
             with self.leases.holding(new_folder_name()) as name:
-                yield Folder(self.files, name, task.check)
+                yield Folder(
+                    self.files,
+                    name,
+                    task.check,
+                    partial(self._snapshot_room.check_bulk, "these rows"),
+                )
         except BaseException:
-            self.tidy_soon()
+            self.upkeep.tidy_soon()
             raise
 
     def commit_load(
@@ -154,25 +198,28 @@ class Store:
             take = self.snapshots.take
             return reply_for(take(pinned=True, progress=task.progress, with_commit=record))
         finally:
-            self.tidy_soon()
+            self.upkeep.tidy_soon()
 
     def unpin_snapshot(self, version: int, idempotency: Idempotency | None) -> Reply:
         reply = Reply(200, {"version": version})
         with self.database.locked() as sql:
             if idempotency and (remembered := idempotency.recall(sql)):
+                self.database.confirm(sql)
                 return remembered
             self.snapshots.unpin(sql, version)
             if idempotency:
                 idempotency.remember(sql, reply)
-        self.tidy_soon()
+        self.upkeep.tidy_soon()
         return reply
-
-    def tidy_soon(self) -> None:
-        self._next_tidy = 0.0
 
     def _recall(self, idempotency: Idempotency) -> Reply | None:
         with self.database.reading() as sql:
-            return idempotency.recall(sql)
+            remembered = idempotency.recall(sql)
+        if remembered and self.database.shared:
+            with self.database.locked() as sql:
+                self.database.confirm(sql)
+                return idempotency.recall(sql)
+        return remembered
 
     def _succeed(self, sql: Sql, task: Task, reply: Reply) -> None:
         if task.id:
@@ -183,50 +230,15 @@ class Store:
         identity = open_journal(self.database, self._unguarded_files)
         with self.database.reading() as sql:
             self.database.check_head(self.journal.head(sql).version)
-        if not self.database.shared:
-            self.leases.break_all()
-        self.identity, self.newest_snapshot_at = identity, identity.created_at
+        self.identity, self.upkeep.journal_created_at = identity, identity.created_at
 
     def _reopen(self) -> None:
         """A shared database may have been replaced by one that this store does not belong to."""
         if self.database.shared or not self.identity.journal_id:
             self._open()
-
-    def _keep_up(self) -> None:
-        if self.catalog.closed:
-            return
-        listed = self.snapshots.listed()
-        taken_at = (snapshot.created_at for snapshot in listed)
-        self.newest_snapshot_at = max(taken_at, default=self.identity.created_at)
-        self.newest_snapshot_version = listed[-1].version if listed else 0
-        try:
-            if self._snapshot_is_due() or time.monotonic() >= self._next_tidy:
-                self._snapshot_and_tidy()
-        finally:
-            # Scrubbing needs room on the disk, so it comes after what frees some.
-            self.scrubber.scrub_if_due(self.follower.position.version)
-
-    def _snapshot_and_tidy(self) -> None:
-        with suppress(LeaseTaken), self.leases.holding("upkeep"):
-            try:
-                if self._snapshot_is_due():
-                    self.snapshots.take(pinned=False, progress=Task(self._stopping).check)
-            finally:
-                self._tidy()
-
-    def _snapshot_is_due(self) -> bool:
-        return self.snapshots.is_due(self._interval, self.identity.created_at)
-
-    def _tidy(self) -> None:
-        self._next_tidy = time.monotonic() + _TIDY_SECONDS
-        self.snapshots.trim()
-        self.snapshots.collect()
-        more = True
-        while more:
-            with self.database.locked() as sql:
-                self.operations.forget_old(sql)
-                more = replies.forget_some(sql)
-        return_free_memory()
+        if not self.database.shared:
+            check_journal(self.database)
+            self.leases.break_all()
 
     def _renew(self) -> None:
         self.leases.renew()

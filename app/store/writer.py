@@ -21,9 +21,11 @@ from app.store.follower import POLL_SECONDS, Follower, shutting_down
 from app.store.journal import PAGE_BYTES, Journal
 from app.store.records import Saved, encode_change
 from app.store.replies import Idempotency, Reply
+from app.store.rescue import went_back
+from app.store.room import Room
 from tpu.engine.bounds import now_microseconds, plan_expiry
 from tpu.engine.catalog import ApplyFailed, Catalog
-from tpu.engine.changes import Change
+from tpu.engine.changes import Change, WriteRows
 from tpu.engine.state import EngineState
 from tpu.errors import EmbeddingError, NoRoom, Overloaded, StartupError, Unavailable
 from tpu.runtime.rwlock import StillRead
@@ -55,10 +57,21 @@ class Write:
     done: Future[Reply] = field(default_factory=Future)
 
 
+class _ShortOfRoom(Exception):
+    """Its argument is the change's bytes."""
+
+
 class Writer:
     def __init__(
-        self, catalog: Catalog, journal: Journal, follower: Follower, stopping: threading.Event
+        self,
+        catalog: Catalog,
+        journal: Journal,
+        follower: Follower,
+        room: Room,
+        make_room: Callable[[int], None],
+        stopping: threading.Event,
     ) -> None:
+        self._room, self._make_room = room, make_room
         self.on_commit: Callable[[float], None] = lambda seconds: None
         self.on_unrecoverable: Callable[[str], None] = lambda message: None
         self.has_long_work: Callable[[], bool] = lambda: False
@@ -81,7 +94,7 @@ class Writer:
         self._thread.start()
 
     def submit(self, write: Write) -> Future[Reply]:
-        self._catalog.check_open()
+        self._check_writable()
         if self.queued >= _MOST_QUEUED:
             raise Overloaded("queue_full", f"{_MOST_QUEUED:,} writes are waiting. Retry shortly.")
         # A running future cannot be cancelled.
@@ -146,12 +159,26 @@ class Writer:
         except Exception as error:
             write.done.set_exception(error)
 
+    def _check_writable(self) -> None:
+        self._catalog.check_open()
+        if reason := self._catalog.disowned:
+            raise went_back(reason)
+
     def _commit(self, write: Write) -> Reply:
+        try:
+            return self._attempt(write, room_was_made=False)
+        except _ShortOfRoom as short:
+            nbytes = short.args[0]
+        self._make_room(nbytes)
+        return self._attempt(write, room_was_made=True)
+
+    def _attempt(self, write: Write, *, room_was_made: bool) -> Reply:
         database = self._journal.database
         # If the commit fails yet did go through, the next look at the journal applies it.
         with ExitStack() as uncommitted:
             with self._locked_at_head() as sql:
                 if write.idempotency and (reply := write.idempotency.recall(sql)):
+                    database.confirm(sql)
                     return reply
                 change, make_reply, saved = write.plan()
                 position, engine = self._follower.position, None
@@ -161,9 +188,17 @@ class Writer:
                     uncommitted.callback(prepared.discard)
                     named = (saved.folder.name, saved.folder.bytes_written) if saved else ()
                     body = encode_change(prepared.change, saved)
+                    if not self._room.admits(len(body)):
+                        if not room_was_made:
+                            raise _ShortOfRoom(len(body))
+                        # Whatever else it is, it may be the deletion that frees the disk.
+                        if not saved and _holds_rows(prepared.change):
+                            raise self._room.refusal("this write")
                     position = self._journal.append(sql, position, body, *named)
                     if engine := prepared.replacement:
                         engine.version = position.version
+                else:
+                    database.confirm(sql)
                 reply = make_reply(Outcome(position.version, engine))
                 if write.idempotency:
                     write.idempotency.remember(sql, reply)
@@ -171,7 +206,6 @@ class Writer:
             uncommitted.pop_all()
         if prepared:
             self.on_commit(time.perf_counter() - began)
-            database.after_commit(position.version)
             self._follower.apply(prepared, position)
         return reply
 
@@ -179,7 +213,7 @@ class Writer:
     def _locked_at_head(self) -> Iterator[Sql]:
         with ExitStack() as catching_up:
             while True:
-                self._catalog.check_open()
+                self._check_writable()
                 with self._journal.database.locked() as sql:
                     try:
                         at_head = self._follower.catch_up_locked(sql, PAGE_BYTES)
@@ -246,3 +280,8 @@ class Writer:
         for _ in range(self.queued):
             if write := self._queue.get():
                 write.done.set_exception(Unavailable(error.code, error.message))
+
+
+def _holds_rows(change: Change) -> bool:
+    writes = change.tables.values() if isinstance(change, WriteRows) else ()
+    return any(len(rows) for write in writes for rows in write.pieces)

@@ -1,7 +1,7 @@
 """An export: one version of a table, written to a scratch file that is then streamed.
 
-So a slow reader holds no old rows in memory, and a key that the format cannot hold is refused
-before the first byte goes out.
+So a slow reader holds no old rows in memory, and a lack of room, or a key that the format cannot
+hold, is refused before the first byte goes out.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from app import formats
 from app.store.errors import writing_to_disk
+from app.store.room import Room
 from tpu.engine.catalog import Catalog
 from tpu.engine.copier import TableCopy
 from tpu.engine.rows import Rows
@@ -29,26 +30,33 @@ def export_table(
     table: str,
     file_format: str,
     scratch: Path,
+    room: Room,
     check: Callable[[], None],
 ) -> Exported:
     """`check` is called between pieces, and may raise to end the export."""
     with catalog.paused:
         copy, version = TableCopy(catalog.resolve(engine).table(table)), catalog.version
 
+    def check_all(nbytes: int = 0) -> None:
+        check()
+        room.check_bulk("the export", nbytes)
+
     def pieces() -> Iterator[Rows]:
         for rows in copy.pieces():
-            check()
+            check_all(rows.nbytes)
             yield rows
 
     with copy, writing_to_disk("the export"), TemporaryDirectory(dir=scratch) as folder:
+        check_all(copy.rows * copy.spec.row_format.row_bytes)
         export = formats.Export(
             spec=copy.spec,
             rows=copy.rows,
             steps=copy.steps,
             key_text_bytes=copy.key_text_bytes(),
             pieces=pieces(),
-            check=check,
+            check=check_all,
         )
         path = Path(folder, "export")
         formats.write(file_format, path, export)
+        check_all()
         return Exported(path.open("rb"), path.stat().st_size, version)

@@ -3,6 +3,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
@@ -27,7 +29,8 @@ def pair(connect, tmp_path, monkeypatch):
             node.initialize()
             held.callback(node.close_host)
             held.callback(node.stop_chip_heartbeats)
-            store = Store(Catalog(node), connect(), LocalFiles(tmp_path / "shared"), 3600)
+            files, own = LocalFiles(tmp_path / "shared"), Path(mkdtemp(dir=tmp_path))
+            store = Store(Catalog(node), connect(), files, own, 3600)
             held.callback(store.catalog.clear)
             held.callback(store.stop)
             store.writer.start()

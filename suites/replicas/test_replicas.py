@@ -99,22 +99,6 @@ def test_a_replica_behind_the_retained_journal_reloads_and_so_does_a_new_one(clu
     assert node(cluster.start(1)[0])["version"] == version
 
 
-@pytest.mark.parametrize("written_since", [0, 1, 3])
-def test_a_replica_on_a_lost_branch_reloads(cluster, written_since):
-    (a,) = cluster.start(1)
-    create_counter(a)
-    step(a)
-    a.call("POST", UPDATE, {"upsert": {"t": {"keys": [1], "values": [[99, 99]]}}})
-    a.to_database.go_away()
-    cluster.sql("DELETE FROM changes WHERE version = 3")
-    (b,) = cluster.start(1)
-    for _ in range(written_since):
-        step(b)
-    a.to_database.refusing = False
-    wait_until(lambda: count(a) == 1 + written_since, "the journal's own history")
-    assert step(a) == 3 + written_since
-
-
 @pytest.mark.parametrize("how", ["refusing", "silent"])
 def test_while_the_database_is_away_reads_go_on_and_writes_get_503(cluster, how):
     a, b = cluster.start(2, *HASTY, "--max-lag-seconds", 0.5)

@@ -34,7 +34,7 @@ def embedded(folder, node, disk=None):
     with ExitStack() as held:
         held.callback(catalog.clear)
         database = held.enter_context(closing(SqliteDatabase(folder)))
-        store = Store(catalog, database, LocalFiles(folder / "snapshots", disk), 3600)
+        store = Store(catalog, database, LocalFiles(folder / "snapshots", disk), folder, 3600)
         held.callback(store.stop)
         store.writer.on_unrecoverable = refusals.append
         store.writer.start()

@@ -2,10 +2,14 @@
 
 import json
 import signal
+import sqlite3
+from contextlib import closing
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 
+from app.store.replies import Idempotency, Reply
 from tests.support.server import wait_until
 
 ADAM = {"type": "adam", "learning_rate": 0.1}
@@ -106,6 +110,18 @@ def finished(server, operation):
         return described if described["state"] != "running" else None
 
     return wait_until(outcome, "the operation")
+
+
+def redate_replies(sql, when):
+    """Stores every remembered reply as if it had been given at `when(its time)`."""
+    for found, request, created_at, reply, _seal in sql("DELETE FROM replies RETURNING *"):
+        reply = msgspec.msgpack.decode(reply, type=Reply)
+        Idempotency(found[4:].decode(), request).remember(sql, reply, when(created_at))
+
+
+def redate_replies_in(data_dir, when):
+    with closing(sqlite3.connect(data_dir / "journal.sqlite")) as journal, journal:
+        redate_replies(lambda text, *values: journal.execute(text, values).fetchall(), when)
 
 
 def restart(server, *flags):

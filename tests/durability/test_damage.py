@@ -187,9 +187,11 @@ def test_a_flipped_bit_in_an_index_does_not_let_collection_take_an_import(stoppe
         )
         (page,) = journal.execute(query, ["changes_by_folder"]).fetchone()
     at = (stopped / "journal.sqlite").read_bytes().index(load.name.encode(), page)
-    flip(stopped / "journal.sqlite", at, bit=0)
     with embedded(stopped, node) as store:
-        store.tidy()
+        flip(stopped / "journal.sqlite", at, bit=0)
+        # Connections that are busy, so that a new one reads the file afresh.
+        with store.store.database.reading(), store.store.database.reading():
+            store.tidy()
     assert load.exists()
 
 
@@ -207,7 +209,7 @@ def test_no_flipped_version_number_has_recovery_go_round_for_ever(stopped, outco
     for (version, checksum), bit in itertools.product(changes, range(1, 4)):
         # In a cell, the version comes before the header of the row, which starts with its length.
         cell = re.search(
-            b"(?s)%c[\\x06\\x07]\\x00.{4,5}%b" % (version, checksum.encode()), contents
+            b"(?s)%c[\\x07\\x08]\\x00.{5,6}%b" % (version, checksum.encode()), contents
         )
         copy = shutil.copytree(stopped, tmp_path / f"{version}-{bit}")
         flip(copy / "journal.sqlite", cell.start(), bit)

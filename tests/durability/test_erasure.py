@@ -56,7 +56,7 @@ def test_a_deleted_row_is_in_no_file_within_three_intervals(
             clock.now = min(end, clock.now + HOUR / 20)
             if busy:
                 store.update("e", {"delete": {"t": {"keys": ["absent"]}}})
-            if store.store.snapshots.is_due(HOUR, store.store.identity.created_at):
+            if store.store.snapshots.is_due(store.store.identity.created_at):
                 store.snapshot()
                 taken += 1
             store.tidy(paused=False)

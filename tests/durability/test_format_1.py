@@ -2,14 +2,19 @@
 
 import json
 import shutil
-import sqlite3
 import time
-from contextlib import closing
 
 import numpy as np
 
 from tests.durability.format_1.make import HERE, TRAINED, train
-from tests.durability.helpers import everything, floats, restart, restore, snapshot_versions
+from tests.durability.helpers import (
+    everything,
+    floats,
+    redate_replies_in,
+    restart,
+    restore,
+    snapshot_versions,
+)
 from tests.support.server import Server
 
 EXPECTED = json.loads((HERE / "expected.json").read_text())
@@ -21,11 +26,9 @@ def as_json(contents):
 
 def test_a_folder_of_format_1_opens_with_its_bits_and_trains_on(tmp_path):
     data = shutil.copytree(HERE / "data", tmp_path / "data")
-    with closing(sqlite3.connect(data / "journal.sqlite")) as journal, journal:
-        journal.execute("UPDATE replies SET created_at = ?", [time.time()])
+    redate_replies_in(data, lambda _: time.time())
     with Server(data) as server:
-        # The folder remembers this reply under the alias, which took gradients when it was made.
-        assert train(server, 3, key="remembered", engine="live") == EXPECTED["reply"]
+        assert train(server, 3, key="remembered") == EXPECTED["reply"]
         assert as_json(everything(server)) == EXPECTED["stored"]
         assert snapshot_versions(server, pinned=True) == [EXPECTED["pinned"]]
         assert "damaged" not in server.log

@@ -69,22 +69,22 @@ def test_every_retained_version_restores_to_its_bits(own):
     assert everything(restart(own)) == before
 
 
-def test_the_retained_span_is_two_automatic_snapshots_and_the_pinned(tmp_path, node):
+def test_the_retained_span_is_since_the_older_snapshot_and_the_versions_of_others(tmp_path, node):
     (data := tmp_path / "data").mkdir()
     with embedded(data, node) as store:
         store.create("e", t={"dim": 1})
         for version in range(2, 10):
             store.update("e", {"upsert": {"t": {"keys": [0], "values": [[version]]}}})
-            if version in (2, 3, 5, 8):
+            if version in (2, 3, 4, 5, 8):
                 store.snapshot(pinned=version == 2)
-    with Server(data) as server:
-        wait_until(lambda: len(list(data.glob("snapshots/snapshot-*"))) == 3, "collection")
-        assert snapshot_versions(server, pinned=False) == [5, 8]
+    with Server(data, "--snapshot-interval", 1e12) as server:
+        wait_until(lambda: len(list(data.glob("snapshots/snapshot-*"))) == 4, "collection")
+        assert snapshot_versions(server, pinned=False) == [3, 5, 8]
         assert snapshot_versions(server, pinned=True) == [2]
-        for version in (2, 5, 6, 7, 8, 9):
+        for version in (2, 3, 5, 6, 7, 8, 9):
             restore(server, f"at{version}", "e", version)
             assert look_up(server, f"at{version}", [0]) == [[version]]
-        for version in (1, 3, 4):
+        for version in (1, 4):
             assert (
                 "from 5 to" in restore(server, "new", "e", version, status=404)["error"]["message"]
             )
@@ -92,7 +92,7 @@ def test_the_retained_span_is_two_automatic_snapshots_and_the_pinned(tmp_path, n
         server.call("DELETE", "/v1/snapshots/5", status=409)
         server.call("DELETE", "/v1/snapshots/2")
         server.call("DELETE", "/v1/snapshots/2", status=404)
-        wait_until(lambda: len(list(data.glob("snapshots/snapshot-*"))) == 2, "collection")
+        wait_until(lambda: len(list(data.glob("snapshots/snapshot-*"))) == 3, "collection")
         restore(server, "new", "e", 2, status=404)
         assert look_up(restart(server), "at2", [0]) == [[2]]
 

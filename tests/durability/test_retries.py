@@ -11,6 +11,7 @@ from tests.durability.helpers import (
     create,
     import_csv,
     look_up,
+    redate_replies_in,
     restart,
     restore,
     step,
@@ -83,8 +84,7 @@ def test_keys_outlive_a_kill_and_their_changes_but_not_the_hour(own):
 
     for seconds, row in [(3000, [0, 1]), (601, [-1, 0])]:
         own.kill()
-        with closing(sqlite3.connect(own.data_dir / "journal.sqlite")) as journal, journal:
-            journal.execute("UPDATE replies SET created_at = created_at - ?", [seconds])
+        redate_replies_in(own.data_dir, lambda then, seconds=seconds: then - seconds)
         restart(own)
         writes[0]()
         assert look_up(own, "e", [0]) == [row]

@@ -32,7 +32,8 @@ def test_writes_between_its_pieces_do_not_tear_a_snapshot_or_export(tmp_path, no
         store.update("e", {"delete": {"t": {"keys": keys[:12]}}, "gradients": {"t": gradients}})
 
     def export(between):
-        with export_table(store.catalog, "e", "t", "safetensors", tmp_path, between).file as file:
+        where = tmp_path, store.store.room
+        with export_table(store.catalog, "e", "t", "safetensors", *where, between).file as file:
             tensors = safetensors.numpy.load(file.read())
         return {name: t[tensors["keys"].argsort()].tobytes() for name, t in tensors.items()}
 

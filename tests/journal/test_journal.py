@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,7 @@ from app.store.leases import Leases, LeaseTaken
 from app.store.operations import Operations
 from app.store.replies import Idempotency, Reply
 from app.store.schema import MARKER, open_journal
+from tests.durability.helpers import redate_replies
 from tests.support.server import wait_until
 from tpu.errors import Invalid, NotFound, StartupError, Unavailable
 
@@ -149,10 +151,22 @@ def test_a_key_belongs_to_one_request_for_an_hour(database):
         assert key.recall(sql) == reply
         with pytest.raises(Invalid, match="different request"):
             Idempotency("id", "second").recall(sql)
-        sql("UPDATE replies SET created_at = created_at - 3601")
+        redate_replies(sql, lambda then: then - 3590)
+        replies.forget_some(sql)
+        assert key.recall(sql) == reply
+        redate_replies(sql, lambda then: then - 11)
         assert Idempotency("id", "second").recall(sql) is None
+        redate_replies(sql, lambda then: then - 3900)
         replies.forget_some(sql)
         assert sql("SELECT id FROM replies") == []
+
+
+def test_a_key_from_a_replica_whose_clock_is_ahead_is_found(database, monkeypatch):
+    key, turn_of_the_hour = Idempotency("id", "request"), 500_000 * 3600.0
+    monkeypatch.setattr(replies, "time", SimpleNamespace(time=lambda: turn_of_the_hour - 1))
+    with database.locked() as sql:
+        key.remember(sql, Reply(200, {}), turn_of_the_hour + 1)
+        assert key.recall(sql) == Reply(200, {})
 
 
 def test_a_journal_opens_only_with_its_own_snapshot_store(database, connect, files, tmp_path):

@@ -17,9 +17,13 @@ PASSWORD = "a-password-for-tests"
 
 
 class Postgres:
-    """`with Postgres() as postgres:` starts an empty cluster. Settings are keyword arguments."""
+    """`with Postgres() as postgres:` starts an empty cluster. Settings are keyword arguments.
 
-    def __init__(self, **settings):
+    With `standby_of`, a port, it is a streaming standby of the cluster that answers there.
+    """
+
+    def __init__(self, standby_of=None, **settings):
+        self._standby_of = standby_of
         self.port = free_port()
         self._settings = {
             "listen_addresses": "127.0.0.1",
@@ -38,8 +42,10 @@ class Postgres:
             (self._folder / "password").write_text(PASSWORD)
             if self._user:
                 shutil.chown(self._folder, "postgres")
-            flags = "-D data -U embed -A md5 --pwfile password -E UTF8 --no-locale --no-sync"
-            assert self._run("initdb", *flags.split()).wait() == 0, self.log
+            make = "initdb -U embed -A md5 --pwfile password -E UTF8 --no-locale"
+            if self._standby_of:
+                make = f"pg_basebackup -R --checkpoint fast -d {self.url(port=self._standby_of)}"
+            assert self._run(*make.split(), "-D", "data", "--no-sync").wait() == 0, self.log
             return self.start()
         except BaseException:
             self.__exit__()
@@ -61,6 +67,9 @@ class Postgres:
     def crash(self):
         """No checkpoint, and whatever is only in its log buffers is lost."""
         self._end(signal.SIGQUIT)
+
+    def promote(self):
+        assert self.sql("public", "SELECT pg_promote()") == [(True,)]
 
     def url(self, schema="public", port=None):
         """`port` may be that of a relay."""

@@ -33,7 +33,7 @@ class Relay:
         self.flowing = threading.Event()
         """While it is clear, connections stay open and nothing passes."""
         self.flowing.set()
-        self._target_port = target_port
+        self.target_port = target_port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._links, self._traps = set(), []
@@ -73,7 +73,7 @@ class Relay:
         with suppress(OSError), caller, socket.socket() as target:
             if self.refusing:
                 return
-            target.connect(("127.0.0.1", self._target_port))
+            target.connect(("127.0.0.1", self.target_port))
             for end in (caller, target):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._links.add(link := Link(caller, target))

@@ -37,6 +37,11 @@ class Catalog:
         self.on_apply: Callable[[], None] = lambda: None
         self.closed: tuple[str, str] | None = None
         """The code and message with which reads are refused, if they are."""
+        self.disowned: str | None = None
+        """Set, with the reason, while its version is not one of the journal's."""
+
+    def has_reached(self, version: int) -> bool:
+        return version <= (0 if self.disowned else self.version)
 
     def check_open(self) -> None:
         if closed := self.closed:

@@ -134,7 +134,8 @@ async def export(
             if gone.done():
                 raise Disconnected
 
-        return export_table(context.catalog, engine, table, format, context.service.scratch, check)
+        where = context.service.scratch, context.store.room
+        return export_table(context.catalog, engine, table, format, *where, check)
 
     try:
         exported = await asyncio.wrap_future(context.store.operations.run(work))

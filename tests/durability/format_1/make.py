@@ -34,12 +34,12 @@ def rows(key_type, seed):
     return {"keys": keys, "values": [[0.1 * seed - at, 0.3 * at + seed] for at in range(3)]}
 
 
-def train(server, seed, key=None, engine="recs"):
+def train(server, seed, key=None):
     body = {
         "upsert": {dtype: rows(key_type, seed) for dtype, key_type in FROZEN.items()},
         "gradients": {name: rows(key_type, seed) for name, key_type in TRAINED.items()},
     }
-    return update(server, engine, body, key)
+    return update(server, "recs", body, key)
 
 
 def spec(key_type, **fields):

@@ -1,0 +1,142 @@
+"""Takes snapshots when they are due, collects after them, and makes room on a short disk."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from app.store import operations, replies
+from app.store.background import return_free_memory
+from app.store.database import Database
+from app.store.leases import Leases, LeaseTaken
+from app.store.parts import Progress
+from app.store.room import Room
+from app.store.scrubber import Scrubber
+from app.store.snapshot_list import Snapshot
+from app.store.snapshots import Snapshots
+from tpu.engine.catalog import Catalog
+from tpu.errors import EmbeddingError, NoRoom
+
+_MOST_TIDY_SECONDS = 60.0
+_FORGETTING_SECONDS = 1.0
+_ROOM_AWAITED_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(
+        self,
+        catalog: Catalog,
+        database: Database,
+        snapshots: Snapshots,
+        leases: Leases,
+        scrubber: Scrubber,
+        room: Room,
+        interval: float,
+        check_stop: Progress,
+    ) -> None:
+        self.every_seconds = min(1.0, interval / 4)
+        self.journal_created_at = time.time()
+        self.listed: list[Snapshot] = []
+        """As of the last run."""
+        self._catalog, self._database, self._snapshots = catalog, database, snapshots
+        self._leases, self._scrubber, self._room = leases, scrubber, room
+        self._check_stop = check_stop
+        self._tidy_seconds, self._next_tidy = min(_MOST_TIDY_SECONDS, interval / 4), 0.0
+        self._working = threading.Lock()
+        self._room_maker = ThreadPoolExecutor(1, "room")
+        self._making_room: Future[None] | None = None
+        self._awaited_until = 0.0
+
+    def run(self) -> None:
+        if self._catalog.closed or self._catalog.disowned:
+            return
+        with self._working:
+            self.listed = self._snapshots.listed()
+            try:
+                if self._is_due() or time.monotonic() >= self._next_tidy:
+                    with suppress(LeaseTaken), self._leases.holding("upkeep"):
+                        self._snapshot_and_tidy()
+            finally:
+                # Scrubbing needs room on the disk, so it comes after what frees some.
+                self._scrubber.scrub_if_due(self._catalog.version)
+
+    def tidy_soon(self) -> None:
+        self._next_tidy = 0.0
+
+    def make_room(self, nbytes: int) -> None:
+        """For a change of this size. The work goes on if it outlasts the wait for it."""
+
+        def work() -> None:
+            with self._working:
+                self._give_up_history(partial(self._room.is_ample_for, nbytes))
+                self._room.settle()
+
+        if not self._making_room or self._making_room.done():
+            self._making_room = self._room_maker.submit(work)
+            self._awaited_until = time.monotonic() + _ROOM_AWAITED_SECONDS
+        with suppress(TimeoutError):
+            self._making_room.result(max(0, self._awaited_until - time.monotonic()))
+
+    def join(self) -> None:
+        self._room_maker.shutdown()
+
+    def _is_due(self) -> bool:
+        return self._snapshots.is_due(self.journal_created_at)
+
+    def _snapshot_and_tidy(self) -> None:
+        try:
+            if self._is_due():
+                self._snapshots.take(pinned=False, progress=self._check_stop)
+        except NoRoom as error:
+            if error.code == "disk_full":
+                self._give_up_history(lambda: not self._is_due())
+            if self._is_due():
+                raise
+        finally:
+            self._tidy()
+
+    def _give_up_history(self, is_enough: Callable[[], bool]) -> None:
+        """A step at a time, the least missed first."""
+        recent = partial(self._snapshots.shed, keeping_ways_back=True)
+        older = partial(self._snapshots.shed, keeping_ways_back=False)
+        snapshot = self._snapshot_if_changed
+        for step in (self._snapshots.trim, recent, snapshot, recent, older, snapshot, older):
+            if is_enough():
+                return
+            try:
+                step()
+                self._snapshots.collect()
+                self._database.scrub()
+            except NoRoom:
+                pass  # The next step may free what this one needed.
+            except EmbeddingError as error:
+                log.warning("Room cannot be made on the disk: %s", error.message)
+                return
+
+    def _snapshot_if_changed(self) -> None:
+        automatic = [one.version for one in self._snapshots.automatic()]
+        if self._catalog.version > max(automatic, default=0):
+            self._snapshots.take(pinned=False, progress=self._check_stop)
+
+    def _tidy(self) -> None:
+        self._next_tidy = time.monotonic() + self._tidy_seconds
+        self._snapshots.trim()
+        self._snapshots.collect()
+        self._forget()
+        return_free_memory()
+
+    def _forget(self) -> None:
+        """An hour's keys expire at once, and no snapshot should wait for them all."""
+        deadline = time.monotonic() + _FORGETTING_SECONDS
+        with self._database.locked() as sql:
+            operations.forget_old(sql)
+        while time.monotonic() < deadline:
+            with self._database.locked() as sql:
+                if not replies.forget_some(sql):
+                    return
+        self.tidy_soon()
