@@ -12,6 +12,7 @@ from app.store.manifest import read_manifest, write_manifest
 from app.store.parts import Folder, folders_among, new_folder_name
 from app.store.schema import MARKER, create_journal, read_identity, write_marker
 from app.store.snapshot_list import Snapshot
+from tpu.engine.bounds import now_microseconds
 from tpu.errors import StartupError
 
 
@@ -35,6 +36,8 @@ def load_backup(backup: Path, database: Database, files: Files) -> int:
     except BaseException:
         target.discard()
         raise
+    for table in manifest.tables:
+        table.loaded_at = now_microseconds()
     with database.locked() as sql:
         identity = create_journal(database, sql, manifest.version)
         anchor = Journal(database).head(sql)

@@ -20,6 +20,7 @@ from app.store.errors import Damaged
 from app.store.files import Files
 from app.store.tensors import pack, unpack
 from tpu.arrays import Stored
+from tpu.engine.bounds import restart_ttl
 from tpu.engine.catalog import Catalog
 from tpu.engine.copier import TableCopy
 from tpu.engine.keys import Keys
@@ -49,6 +50,7 @@ class StoredTable(msgspec.Struct):
     rows: int
     steps: int
     parts: list[Part]
+    loaded_at: int = 0
 
 
 def encode_keys(keys: Keys) -> memoryview:
@@ -178,7 +180,7 @@ class Folder:
         """Closes the copy, so that writes stop preserving rows for it."""
         with copy:
             parts = self.save_pieces(copy.pieces())
-        return StoredTable(copy.spec.model_dump(), copy.rows, copy.steps, parts)
+        return StoredTable(copy.spec.model_dump(), copy.rows, copy.steps, parts, copy.loaded_at)
 
     def load_pieces(self, parts: Sequence[Part]) -> Iterator[Rows]:
         """Reads and checks the next parts while the caller places this one."""
@@ -200,6 +202,7 @@ class Folder:
             for rows in self.load_pieces(stored.parts):
                 table.load(rows, all_new=True)
             table.state.steps = stored.steps
+            restart_ttl(table, stored.loaded_at)
             return table
 
     def _load_piece(self, part: Part) -> Rows:

@@ -58,7 +58,8 @@ def restore(
             def plan() -> Plan:
                 check_unused(catalog, name)
                 now = now_microseconds()
-                for table in engine.tables.values():
+                for table_name, table in engine.tables.items():
+                    stored[table_name].loaded_at = now
                     restart_ttl(table, now)
                 return Plan(AdoptTables(name, engine.tables), reply, Saved(folder, stored))
 

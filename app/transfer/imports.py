@@ -150,10 +150,9 @@ class Import:
         built = held.enter_context(Table.blank(self._incoming.spec, self._catalog.node))
         folder = held.enter_context(self._store.new_folder(task))
         built.state.steps = base.steps if base else self._steps
-        stored = self._incoming.fill(built, base, folder)
+        saved_on_the_way = self._incoming.fill(built, base, folder)
         self._check_complete()
-        if stored is None:
-            stored = folder.save_table(TableCopy(built))
+        stored = saved_on_the_way or folder.save_table(TableCopy(built))
         saved = Saved(folder, tables={self._name: stored})
 
         def plan() -> Plan:
@@ -165,7 +164,8 @@ class Import:
                 raise _FilledMeanwhile
             else:
                 self._refuse_emptying(table)
-            restart_ttl(built, now_microseconds())
+            stored.loaded_at = now_microseconds()
+            restart_ttl(built, stored.loaded_at)
             return self._plan(AdoptTables(engine, {self._name: built}), saved)
 
         return self._store.commit_load(plan, folder, task, idempotency)

@@ -92,7 +92,7 @@ class Incoming:
         for rows in self._pieces():
             memory.charge(rows.nbytes)
             charges.callback(memory.refund, rows.nbytes)
-            pieces.append(Rows(rows.keys.detached(), rows.values, rows.state))
+            pieces.append(replace(rows, keys=rows.keys.detached()))
         kept = []
         with _SeenKeys(self.spec, memory) as seen:
             while pieces:
@@ -100,7 +100,7 @@ class Incoming:
                 last = seen.add(rows.keys)
                 kept.append(rows if last.all() else rows[last])
         self.distinct = sum(map(len, kept))
-        return [rows for rows in reversed(kept) if len(rows)]
+        return _ranked([rows for rows in reversed(kept) if len(rows)])
 
     def _fill_growing(self, table: Table) -> Iterator[Iterator[Rows]]:
         """Yields what it has loaded, until one piece repeats a key of another."""
@@ -153,6 +153,16 @@ class Incoming:
             return Rows(rows.keys, values, state)
         # A time in the future would stamp every later write there too.
         return Rows(rows.keys, values, state, np.minimum(rows.times, self._now))
+
+
+def _ranked(pieces: list[Rows]) -> list[Rows]:
+    """An export's write times as their ranks, to which a write adds its own time."""
+    times = [rows.times for rows in pieces if rows.times is not None]
+    if not times:
+        return pieces
+    distinct = np.unique(np.concatenate(times))
+    pairs = zip(pieces, times, strict=True)
+    return [replace(rows, times=distinct.searchsorted(own)) for rows, own in pairs]
 
 
 class _SeenKeys(ExitStack):

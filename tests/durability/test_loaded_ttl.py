@@ -1,13 +1,15 @@
 """An import or a restore starts `ttl_seconds` again, and keeps the rows' order for eviction."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
 from tests.api.support import Api
 from tests.durability.embedded import embedded
-from tests.durability.helpers import restore
+from tests.durability.helpers import restart, restore
 from tests.durability.test_import_races import Overtaken
-from tests.support.server import wait_until
+from tests.support.server import FRESH, Server, wait_until
 from tpu.engine.bounds import now_microseconds, plan_expiry
 
 HOURLY = {"dim": 2, "ttl_seconds": 3600}
@@ -74,6 +76,59 @@ def test_a_restore_keeps_the_order_for_eviction(api, server):
     restore(server, t.name, source.name, version)
     let_expiry_run(api)
     assert_evicted_in_order(t)
+
+
+def test_an_upsert_among_other_rows_keeps_the_order_too(api):
+    t = api.create(t=HOURLY | BOUNDED)
+    t.upsert([1, 50], [[9, 9]] * 2)
+    t.load(old_export(api), "safetensors", mode="upsert")
+    let_expiry_run(api)
+    assert_evicted_in_order(t)
+
+
+def test_replay_and_a_snapshot_give_the_same(tmp_path, placement):
+    with Server(tmp_path / "data", devices=2) as own:
+        api = Api(own, "packed", placement)
+        file = old_export(api, **BOUNDED)
+        new, merged, back = api.engine(), api.create(t=HOURLY | BOUNDED), api.engine()
+        restore(own, back.name, new.name, new.load(file, "safetensors")["version"])
+        merged.upsert([1], [[9, 9]])
+        merged.load(file, "safetensors", mode="upsert")
+
+        def assert_kept():
+            let_expiry_run(api)
+            assert [t.present(range(5)) for t in (new, merged, back)] == [[*range(5)]] * 3
+
+        restart(own)
+        assert_kept()
+        own.call("POST", "/v1/snapshots")
+        restart(own)
+        assert_kept()
+        for t in (new, merged, back):
+            assert_evicted_in_order(t)
+
+
+def test_a_backup_of_the_whole_server_starts_the_time_again(tmp_path, node):
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+    with embedded(tmp_path / "old", node) as store:
+        store.create("e", t=HOURLY)
+        store.update("e", {"upsert": {"t": {"keys": [1], "values": [[1, 2]]}}})
+        backup = tmp_path / "old/snapshots" / store.snapshot(pinned=True).folder
+    before = now_microseconds()
+    subprocess.run([*FRESH, "load-backup", backup, "--data-dir", tmp_path / "new"], check=True)
+    with embedded(tmp_path / "new", node) as store:
+        assert not expires_by(store, "e", before + HOUR)
+        assert expires_by(store, "e", now_microseconds() + HOUR + 1)
+
+
+def test_a_copy_for_a_large_write_keeps_the_time_of_the_load(tmp_path, node):
+    with embedded(tmp_path, node) as store:
+        store.create("e", t=HOURLY)
+        store.import_csv("e", "t", "1,1,2\n", "replace")
+        table = store.catalog.find("e").table("t")
+        with table.clone(node, 1) as copy:
+            assert copy.store.write_order.loaded_at == table.store.write_order.loaded_at > 0
 
 
 def expires_by(store, engine, now):

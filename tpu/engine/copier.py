@@ -22,6 +22,7 @@ class TableCopy:
         self.spec = table.spec
         self.rows = table.index.count
         self.steps = table.state.steps
+        self.loaded_at = 0 if table.spec.rows else table.store.write_order.loaded_at
         self._table = table.retain()
         self._pending = table.index.live()
         self._preserved: list[Rows] = []

@@ -22,7 +22,10 @@ class Rows:
     state: Mapping[str, Floats] = field(default_factory=dict)
     """Optimizer state by name, `[rows, width]`."""
     times: Int64s | None = None
-    """Each row's last write, in microseconds since 1970. `index` tables keep none."""
+    """Each row's last write, in microseconds since 1970. `index` tables keep none.
+
+    In a `TableWrite` they count from its `time`, and only give the rows an order.
+    """
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -69,6 +69,8 @@ class Table(Resource):
             for slots in self.slots_in_pieces():
                 table.load(self.read(slots), all_new=True)
             table.state.steps = self.state.steps
+            if isinstance(self.index, HashIndex):
+                table.store.write_order.loaded_at = self.store.write_order.loaded_at
             return table
 
     @property
@@ -128,12 +130,11 @@ class Table(Resource):
     def write(self, rows: Rows, slots: Slots, time: int = 0) -> None:
         """Writes distinct keys at their slots, and inserts those at -1 into reserved room.
 
-        The rows are stamped with `time`, or without one keep their own times.
+        The rows are stamped with `time` plus their own times, where they have any.
         """
         if isinstance(self.index, HashIndex):
-            times = time or rows.times
-            assert times is not None
-            self.index.assign(rows.keys, slots, times)
+            assert time or rows.times is not None
+            self.index.assign(rows.keys, slots, time if rows.times is None else time + rows.times)
         self.executor.write(self.store.buffer, slots, rows.values)
         self.store.magnitudes.note(slots, self.format.magnitudes(rows.values))
         for name, buffer in self.state.buffers.items():
