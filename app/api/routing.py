@@ -111,9 +111,15 @@ class Call(NamedTuple):
             with scratch or nullcontext():
                 return self.context.store.once(idempotency, attempt, task)
 
+        def start() -> str:
+            if idempotency and (first := operations.find(idempotency)):
+                with scratch or nullcontext():
+                    return first
+            return operations.start(work, idempotency)
+
         if b"respond-async" not in self.exchange.headers.get(b"prefer", b"").lower():
             return self.respond(await asyncio.wrap_future(operations.run(work)))
-        operation_id = await self.in_thread(lambda: operations.start(work))
+        operation_id = await self.in_thread(start)
         response = self.respond(Reply(202, {"id": operation_id}))
         response.headers["location"] = f"/v1/operations/{operation_id}"
         response.headers["preference-applied"] = "respond-async"

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.lib import format as npy_format
 
-from app.formats.common.binary import FileArray, reserve, rows_per_piece
+from app.formats.common.binary import FileArray, rows_per_piece
 from app.formats.common.interface import Export, ReadOptions
 from app.formats.common.part import Batch, Part, check_dim, invalid_file, rows_from, unreadable
 from tpu.errors import Invalid, quoted
@@ -72,7 +72,7 @@ def write(path: Path, export: Export) -> None:
             file, {"descr": "<f4", "fortran_order": False, "shape": shape}
         )
         matrix = FileArray(file.tell(), np.dtype("<f4"), shape)
-        reserve(file, matrix.end)
+        export.reserve(file, matrix.end)
         for piece in export.pieces:
             matrix.scatter(file, piece.keys.words, spec.row_format.decode(piece.values))
 

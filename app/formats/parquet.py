@@ -41,7 +41,6 @@ from app.formats.common.part import (
     rows_from,
     unreadable,
 )
-from app.formats.common.scratch import ScratchFile
 from tpu.engine.spec import MAX_DIM
 from tpu.errors import quoted
 
@@ -83,7 +82,7 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         has_key_column = key_name not in (None, range_name)
         names = [key_name, value_names[0]] if has_key_column else value_names[:1]
         step, seen = min(_MAX_BATCH_ROWS, rows_per_piece(8 * dim)), 0
-        number_columns = _NumberColumns(path, value_names, options.scratch)
+        number_columns = _NumberColumns(path, value_names, options)
         with _opened(path) as file, number_columns:
             for table in file.iter_batches(step, columns=names, use_threads=False):
                 place = rows_from(seen)
@@ -146,20 +145,21 @@ class _NumberColumns(ExitStack):
     Read side by side, each would hold a page and a dictionary: a gigabyte at dim 768.
     """
 
-    def __init__(self, path: Path, names: list[str], folder: Path | None) -> None:
+    def __init__(self, path: Path, names: list[str], options: ReadOptions) -> None:
         super().__init__()
-        self._path, self._names, self._folder = path, names, folder
+        self._path, self._names, self._options = path, names, options
         self._scratch: BinaryIO | None = None
         self._rows = 0
 
     def read(self, start: int, count: int) -> NDArray[Any]:
         if self._scratch is None:
-            folder = self.enter_context(TemporaryDirectory(dir=self._folder))
-            self._scratch = self.enter_context(ScratchFile(Path(folder, "columns")))
+            folder = self.enter_context(TemporaryDirectory(dir=self._options.scratch))
+            self._scratch = self.enter_context(Path(folder, "columns").open("x+b"))
             # A reader of its own, since pyarrow keeps one batch size for all of a reader's passes.
             with _opened(self._path) as file:
                 self._rows = file.metadata.num_rows
                 for name in self._names:
+                    self._options.check_room(4 * self._rows)
                     _copy_column(file, name, self._scratch)
             self._scratch.flush()
         matrix = FileArray(0, np.dtype(np.float32), (self._rows, len(self._names)))

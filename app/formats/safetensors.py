@@ -75,7 +75,8 @@ def write(path: Path, export: Export) -> None:
         "steps": str(export.steps),
     }
     with path.open("w+b") as file:
-        header = write_header(file, metadata, _layout(spec, export.rows, export.key_text_bytes))
+        layout = _layout(spec, export.rows, export.key_text_bytes)
+        header = write_header(file, metadata, layout, export.reserve)
         rows = text_bytes = 0
         for piece in export.pieces:
             tensors = {"embedding": piece.values}

@@ -1,9 +1,10 @@
 """Long work (imports, exports, snapshots, restores), and its record for callers who poll."""
 
+import hashlib
 import logging
+import secrets
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -15,11 +16,12 @@ from app.store.background import yield_to_requests
 from app.store.database import Database, Sql
 from app.store.follower import shutting_down
 from app.store.leases import Leases
-from app.store.replies import Reply
+from app.store.replies import REMEMBERED_SECONDS, Idempotency, Reply
 from app.store.seals import sealed, unsealed
 from tpu.errors import EmbeddingError, NotFound, Overloaded, forget_frames, quoted
 
 KEPT_SECONDS = 7 * 24 * 3600
+_ID_DIGITS, _STEM_DIGITS = 32, 24
 _AT_ONCE, _MOST_WAITING = 4, 32
 
 Result = TypeVar("Result")
@@ -94,9 +96,23 @@ class Operations:
         future.add_done_callback(lambda _: self._places.release())
         return future
 
-    def start(self, work: Callable[[Task], Reply]) -> str:
+    def find(self, idempotency: Idempotency) -> str | None:
+        """The id that this request was given within the hour, unless that work has failed."""
+        stem = _stem(idempotency)
+        with self._database.reading() as sql:
+            found = sql(
+                "SELECT id FROM operations WHERE id BETWEEN ? AND ? AND created_at > ? "
+                "ORDER BY created_at",
+                stem.ljust(_ID_DIGITS, "0"),
+                stem.ljust(_ID_DIGITS, "f"),
+                time.time() - REMEMBERED_SECONDS,
+            )
+        return next((one for (one,) in found if self.describe(one)["state"] != "failed"), None)
+
+    def start(self, work: Callable[[Task], Reply], idempotency: Idempotency | None = None) -> str:
         """Gives the id under which any replica can `describe` the work."""
-        operation_id = uuid.uuid4().hex
+        stem = _stem(idempotency) if idempotency else ""
+        operation_id = (stem + secrets.token_hex(_ID_DIGITS))[:_ID_DIGITS]
         task = Task(self._stopping, operation_id)
         with ExitStack() as starting:
             starting.enter_context(self._leases.holding(operation_id))
@@ -169,6 +185,11 @@ class Operations:
 
 def forget_old(sql: Sql) -> None:
     sql("DELETE FROM operations WHERE created_at < ?", time.time() - KEPT_SECONDS)
+
+
+def _stem(idempotency: Idempotency) -> str:
+    """What the ids of all attempts at one request start with."""
+    return hashlib.sha256(" ".join(idempotency).encode()).hexdigest()[:_STEM_DIGITS]
 
 
 def _failure(code: str, message: str, field: str | None = None) -> dict[str, Any]:

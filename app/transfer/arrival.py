@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from app.formats.common.part import invalid_file
-from app.formats.common.scratch import ScratchFile
 from app.settings import MiB
 from tpu.errors import Invalid, quoted
 
@@ -21,7 +20,7 @@ def is_gzip_name(name: str) -> bool:
 def keep(chunks: Iterable[bytes], path: Path, check: Callable[[], None], *, gzip: bool) -> Path:
     """Saves a source's part. `check` is called between pieces, and may raise to end it."""
     path.parent.mkdir()
-    with ScratchFile(path) as file:
+    with path.open("xb") as file:
         for piece in _inflated(chunks, quoted(path.name)) if gzip else chunks:
             check()
             file.write(piece)

@@ -54,6 +54,10 @@ class Import:
             else:
                 self._current()
 
+    def check_room(self, nbytes: int = 0) -> None:
+        """Before more of the file goes to the scratch folder."""
+        self._store.room.check_bulk("the import", nbytes)
+
     def run(
         self,
         source: Source,
@@ -223,6 +227,7 @@ class Import:
             encoding=options.encoding,
             max_key_bytes=max_key_bytes,
             scratch=scratch,
+            check_room=self.check_room,
         )
 
     def _spec_for(self, contents: formats.Contents) -> TableSpec:

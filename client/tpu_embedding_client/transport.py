@@ -6,6 +6,7 @@ and each call scans every connection once for each call that waits.
 """
 
 import asyncio
+import os
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -23,8 +24,13 @@ class TransportPerCall(httpx.BaseTransport):
     def __init__(self, verify: ssl.SSLContext | bool) -> None:
         self._context = httpx.create_ssl_context(verify)
         self._idle: deque[httpx.HTTPTransport] = deque()
+        self._pid = os.getpid()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        if self._pid != os.getpid():
+            # After a fork these sockets are the parent's too, and each would read the other's rows.
+            self.close()
+            self._pid = os.getpid()
         try:
             transport = self._idle.pop()
         except IndexError:

@@ -1,5 +1,6 @@
 """A volume that the server itself would fill: by training, or with files on their way through."""
 
+import gzip
 import io
 import shutil
 import socket
@@ -75,11 +76,14 @@ def test_exports_that_are_not_read_fail_no_write(on_volume):
             assert rewrite(server, value, rows=256).status_code == 200
 
 
-@pytest.mark.parametrize("bulk", ["upload", "import", "restore", "snapshot"])
+@pytest.mark.parametrize("bulk", ["upload", "gzip", "import", "restore", "snapshot"])
 def test_no_bulk_write_takes_the_room_that_updates_need(on_volume, bulk):
     server = on_volume(64)
     fill(server, 8)
-    np.save(file := io.BytesIO(), np.ones((256 * (70 if bulk == "upload" else 30), 1024), "f4"))
+    np.save(
+        file := io.BytesIO(),
+        np.ones((256 * (70 if bulk in ("upload", "gzip") else 30), 1024), "f4"),
+    )
 
     def attempt(number):
         if bulk == "restore":
@@ -89,6 +93,9 @@ def test_no_bulk_write_takes_the_room_that_updates_need(on_volume, bulk):
             update(server, "e", {"delete": {"t": {"keys": [999]}}})
             return server.http.post("/v1/snapshots")
         path = "/v1/engines/other/tables/t/import?format=npy&mode=replace"
+        if bulk == "gzip":
+            small = gzip.compress(file.getvalue(), 1)
+            return server.http.post(path, content=small, headers={"content-encoding": "gzip"})
         return server.http.post(path, content=file.getvalue())
 
     with ThreadPoolExecutor(1) as pool:

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -30,6 +32,20 @@ def test_a_feature_keeps_its_keys_and_weights_though_their_arrays_are_reused(cli
     keys[:], weights[:], bags[:] = 3, 5, 3
     found = [client.lookup(engine, "int64", feature).tolist() for feature in features]
     assert found == [[[1, 2]], [[2, 4]], [[1, 2]]]
+
+
+def test_a_forked_process_does_not_share_its_parents_connections(server):
+    script = f"""
+import os
+from tpu_embedding_client import Client
+client = Client({server.url!r}, retries=0)
+client.create_engine("forked", {{"t": {{"dim": 1}}}})
+client.upsert("forked", "t", [0, 1], [[0], [1]])
+key = int(os.fork() > 0)
+is_right = all(client.lookup("forked", "t", [key]) == key for _ in range(200))
+assert is_right and not (key and os.wait()[1])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_every_spelling_of_keys(client, engine):

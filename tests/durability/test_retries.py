@@ -7,8 +7,10 @@ from contextlib import closing
 
 from tests.api.support import raw_request
 from tests.durability.helpers import (
+    ASYNC,
     SGD,
     create,
+    finished,
     import_csv,
     look_up,
     redate_replies_in,
@@ -154,3 +156,21 @@ def test_a_repeated_snapshot_or_deletion_of_one_gets_its_first_reply(tmp_path):
         for _ in range(2):
             assert server.call("DELETE", "/v1/snapshots/0", **key) == first
         assert server.call("GET", "/v1/snapshots")["snapshots"] == []
+
+
+def test_a_repeat_of_asynchronous_work_gets_the_first_id_unless_that_failed(own):
+    keyed = {"headers": ASYNC | {"idempotency-key": "k"}, "status": 202}
+    failed = restore(own, "old", "e", 1, **keyed)
+    assert finished(own, failed)["state"] == "failed"
+    create(own, "e", t={"dim": 1})
+    for send in (
+        lambda: restore(own, "old", "e", 1, **keyed),
+        lambda: import_csv(own, "e", "u", "1,2\n", **keyed),
+        lambda: own.call("POST", "/v1/snapshots", **keyed),
+    ):
+        first = send()
+        assert send() == first
+        assert finished(own, first)["state"] == "succeeded"
+        assert send() == first
+    assert own.call("GET", "/v1/engines")["version"] == 3
+    assert not list(own.data_dir.glob("scratch/*"))

@@ -14,7 +14,6 @@ from app.api.exchange import Disconnected, Exchange
 from app.api.openapi import ASYNCHRONOUS, ERRORS, IDEMPOTENCY_KEY, PREFER, takes
 from app.api.routes.engines import EngineName, TableName
 from app.api.routing import AdminCall, Sent
-from app.formats.common.scratch import ScratchFile
 from app.settings import MiB
 from app.store.errors import writing_to_disk
 from app.store.operations import Task
@@ -65,15 +64,19 @@ async def import_table(
         scratch = TemporaryDirectory(dir=service.scratch)
     try:
         upload = Path(scratch.name, "body")
-        idempotency = exchange.idempotency(await _receive(exchange, upload, is_gzip=is_gzip))
+        idempotency = exchange.idempotency(await _receive(exchange, upload, job, is_gzip=is_gzip))
         if source is not None and upload.stat().st_size:
             raise Invalid("invalid_source", "Send a body or a source, not both.", "source")
 
         def work(task: Task) -> Reply:
+            def check() -> None:
+                task.check()
+                job.check_room()
+
             with writing_to_disk("the import"):
                 files = Source([upload])
                 if service.import_root and source is not None:
-                    files = service.import_root.fetch(source, upload.parent, task.check)
+                    files = service.import_root.fetch(source, upload.parent, check)
                 most_key_bytes = context.settings.max_key_bytes
                 return job.run(files, upload.parent, task, idempotency, most_key_bytes)
 
@@ -83,18 +86,20 @@ async def import_table(
         raise
 
 
-async def _receive(exchange: Exchange, path: Path, *, is_gzip: bool) -> bytes:
+async def _receive(exchange: Exchange, path: Path, job: Import, *, is_gzip: bool) -> bytes:
     """Writes the body to a file, and gives that file's digest if the request will need one."""
     digest = hashlib.sha256()
     wanted = b"idempotency-key" in exchange.headers
     inflater = Inflater("The body") if is_gzip else None
-    with writing_to_disk("the import"), ScratchFile(path) as file:
+    with writing_to_disk("the import"), path.open("xb") as file:
 
         def keep_some(pieces: Iterator[bytes]) -> bool:
             """A chunk may inflate a thousandfold. Other work needs its turns on the threads."""
             for _ in range(_PIECES_A_TURN):
                 if (piece := next(pieces, None)) is None:
                     return False
+                if piece:
+                    job.check_room(len(piece))
                 file.write(piece)
                 if wanted:
                     digest.update(piece)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from app.formats.common.binary import FileArray, reserve, rows_per_piece
+from app.formats.common.binary import FileArray, rows_per_piece
 from app.formats.common.interface import Export
 from app.formats.common.key_column import from_keys
 from app.formats.common.part import Arrow
@@ -31,7 +31,7 @@ def _in_row_order(export: Export, scratch_folder: Path) -> Iterator[Rows]:
     matrix = FileArray(0, row_format.element, (export.rows, row_format.width))
     step = rows_per_piece(matrix.row_bytes + 8)
     with tempfile.TemporaryFile(dir=scratch_folder) as file:
-        reserve(file, matrix.end)
+        export.reserve(file, matrix.end)
         for piece in export.pieces:
             matrix.scatter(file, piece.keys.words, piece.values)
         for start in range(0, export.rows, step):

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
+from app.formats.common import binary
 from tpu.engine.keys import KeyType
 from tpu.engine.rows import Rows
 from tpu.engine.spec import TableSpec
@@ -27,6 +29,8 @@ class ReadOptions:
     max_key_bytes: int = 1024
     scratch: Path | None = None
     """For a reader's own files, which may be as large as the table."""
+    check_room: Callable[[int], None] = lambda nbytes: None
+    """To call before so many more bytes go there. It may raise to end the import."""
 
 
 @dataclass(kw_only=True)
@@ -56,3 +60,5 @@ class Export:
     """One pass over the stored rows, in any order."""
     check: Callable[[], None] = lambda: None
     """For a format to call between the pieces of a second pass. It may raise to end the export."""
+    reserve: Callable[[BinaryIO, int], None] = binary.reserve
+    """Gives a file its whole size at once, or raises if the disk cannot spare that."""

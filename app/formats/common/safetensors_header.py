@@ -1,6 +1,7 @@
 """A safetensors file's header: which tensors it has, and where their bytes lie."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -9,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from app.formats.common.binary import FileArray, reserve
+from app.formats.common.binary import FileArray
 from app.formats.common.part import invalid_file, unreadable
 from tpu.errors import Invalid
 
@@ -38,7 +39,12 @@ class Header:
         return FileArray(self.offsets[name], np.dtype(_ELEMENTS[dtype]), shape)
 
 
-def write_header(file: BinaryIO, metadata: dict[str, str], layout: Layout) -> Header:
+def write_header(
+    file: BinaryIO,
+    metadata: dict[str, str],
+    layout: Layout,
+    reserve: Callable[[BinaryIO, int], None],
+) -> Header:
     entries: dict[str, Any] = {}
     size = 0
     for name, (dtype, shape) in layout.items():
