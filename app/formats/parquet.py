@@ -154,7 +154,8 @@ class _NumberColumns(ExitStack):
     def read(self, start: int, count: int) -> NDArray[Any]:
         if self._scratch is None:
             folder = self.enter_context(TemporaryDirectory(dir=self._options.scratch))
-            self._scratch = self.enter_context(Path(folder, "columns").open("x+b"))
+            path = Path(folder, "columns")
+            self._scratch = self.enter_context(path.open("x+b"))
             # A reader of its own, since pyarrow keeps one batch size for all of a reader's passes.
             with _opened(self._path) as file:
                 self._rows = file.metadata.num_rows

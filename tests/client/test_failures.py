@@ -166,7 +166,8 @@ def test_reads_ask_for_the_newest_write(connect, follows, expected):
         if request.url.path.endswith("update"):
             return answer(engine="e", version=versions.pop(0), added_later=True)
         asked.append(msgpack.unpackb(request.content).get("min_version"))
-        return answer(engine="e", version=20, features={}, keys=[], scores=[], added_later=[1])
+        found = {"features": {}, "keys": [], "scores": [], "missing": []}
+        return answer(engine="e", version=20, **found, added_later=[1])
 
     client = connect(MOCK, handle, read_your_writes=follows)
     client.lookup_features("e", {})
