@@ -3,6 +3,7 @@
 import codecs
 import operator
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -25,6 +26,11 @@ PIECE_BYTES = 16 << 10
 _ANY_NUMBER = 2**62
 _OBJECTS = re.compile(rb"\[\s*\{")
 _LONE_SURROGATE = re.compile(rb"(?i)\\ud[89ab][0-9a-f]{2}(?=[^\\]|\\[^u])")
+
+# Python hands the GIL to a thread that has waited a whole interval, and each cut's brief release
+# starts that wait again. So an array too large for the event loop pauses, long enough to wake one.
+_TAKES_TURNS_BYTES = 256 << 10
+_TURN_SECONDS, _PAUSE_SECONDS = 1e-3, 5e-5
 
 
 class _Repeated(Exception):
@@ -95,7 +101,11 @@ class Encoding(ABC):
             yield Piece(0, raw)
             return
         view, at, first = memoryview(raw), 0, 0
+        turn_ends = time.perf_counter() + _TURN_SECONDS
         while at < len(view):
+            if len(view) > _TAKES_TURNS_BYTES and time.perf_counter() > turn_ends:
+                time.sleep(_PAUSE_SECONDS)
+                turn_ends = time.perf_counter() + _TURN_SECONDS
             start, end, count, at = self._cut(view, at, PIECE_BYTES)
             if end - start > max(PIECE_BYTES, longest_item):
                 yield Piece(first, msgspec.Raw(view[start:end]), is_long_item=True)
