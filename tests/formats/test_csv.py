@@ -173,6 +173,20 @@ def test_what_is_dropped_is_reported(files):
     assert [warning[:6] for warning in table.contents.warnings] == ["Line 1", "Line 3"]
 
 
+@pytest.mark.parametrize("cells", [[["a"], [], ["b"]], ["found", "missing", "lost"]])
+def test_a_column_of_words_may_hold_one_that_reads_as_a_gap(files, cells):
+    frame = pd.DataFrame({"id": [5, 9, 7], "tags": cells, "x": [0.5, 1.5, 2.5]})
+    table = files.read("csv", frame.to_csv(index=False))
+    assert (table.keys, table.values.tolist()) == ([5, 9, 7], [[0.5], [1.5], [2.5]])
+    assert table.contents.warnings == ["These columns were ignored: 'tags'."]
+
+
+def test_the_name_of_an_index_under_two_levels_of_column_names_is_no_row(files):
+    frame = pd.DataFrame({"word": ["a", "b", "b"], "x": [0.5, 1, 2], "y": [2.5, 3, 4]})
+    table = files.read("csv", frame.groupby("word").agg(["mean"]).to_csv())
+    assert (table.keys, table.values.tolist()) == (["a", "b"], [[0.5, 2.5], [1.5, 3.5]])
+
+
 @pytest.mark.parametrize("name", ["Total", "TOTALS:", "Grand Total", "sum"])
 @pytest.mark.parametrize("options", [{}, {"key": "string"}])
 def test_a_line_of_totals_is_refused(files, tiny_blocks, name, options):
@@ -192,6 +206,7 @@ def test_a_line_of_totals_is_refused(files, tiny_blocks, name, options):
         ("a,1,2\nA Total,1,2\nb,3,4\nc,5,6\nB Total,8,10\nd,1,1\n", 5),
         ("a,1,2\nSumme A,1,2\nb,3,4\nSumme B,3,4\nGesamtergebnis,4,6\n", 5),
         ("a,1,2\ntotal,7,1\nb,3,4\nTotal,11,7\n", 4),
+        ("a,1\nb,3\nA Total,4\nc,5\nC Total,5\nGrand Total,9\n", 6),
         ("key,x,y\nTotal,4,6\na,1,2\nb,3,4\n", 2),
         ("".join(f"{n},1,2\n{n} Total,1,2\n" for n in range(30)) + "Grand Total,30,60\n", 61),
     ],
@@ -208,6 +223,7 @@ def test_subtotals_and_totals_on_top_are_refused(files, tiny_blocks, text, line)
         "a,1,2\ntotal,4,6\nb,3,4\n",
         "a,0,0\nb,0,0\ntotal,0,0\n",
         "total,4,6\n",
+        "a,0.3\nb,0.5\nTotal Recall,0.81\nc,0.2\n",
         "add,0.51,0.32\nsum,0.50,0.33\n",
         "mean,510,0.1,0.9\nmax,480,0.3,-0.2\nsum,1000,-0.8,-0.5\n",
     ],

@@ -33,8 +33,13 @@ def is_vector(cell: str) -> bool:
     return bool(is_bracketed(cell) or (_is_listed(cell) and not is_number(cell)))
 
 
+def is_gap(cell: str) -> bool:
+    """It stands for no number, or for no vector."""
+    return bool(_is_gap(cell) or _is_void(cell)) or cell.lower() == "nan"
+
+
 def holds_data(cells: list[str]) -> bool:
     if is_bracketed(cells[0]) or is_fraction(cells[0]):
         return True
-    kinds = is_number, is_bracketed, _is_listed, _is_gap, _is_void
+    kinds = is_number, is_bracketed, _is_listed, is_gap
     return any(is_kind(cell) for cell in cells[1:] for is_kind in kinds)

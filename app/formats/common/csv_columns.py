@@ -13,6 +13,7 @@ from app.formats.common.csv_cells import (
     Row,
     holds_data,
     is_fraction,
+    is_gap,
     is_integer,
     is_number,
     is_vector,
@@ -85,8 +86,10 @@ class Columns:
 
     def _is_description(self, column: int) -> bool:
         cells = [cell for cell in self.cells(column) if cell]
-        is_words = all(is_wording(cell) and not holds_data(["", cell]) for cell in cells)
-        return bool(self._header) and len(cells) > 1 and is_words
+        # Among words, "missing" is one more, and "[]" a list of none.
+        words = [cell for cell in cells if not is_gap(cell)]
+        is_words = all(is_wording(cell) and not holds_data(["", cell]) for cell in words)
+        return bool(self._header) and len(words) > 1 and is_words
 
     def _default_key(self, free: list[int], has_values: bool, options: ReadOptions) -> int | None:
         first, *rest = free

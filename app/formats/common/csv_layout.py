@@ -137,6 +137,9 @@ def _refuse_blank_rows(above: list[Row], first: Row) -> None:
     """A key with no numbers looks like a title, unless it is under a header or one of integers."""
     if not above or len(above[-1].cells) >= len(first.cells) > 1:
         return
+    # Under two levels of column names, pandas gives the index's name a line of its own.
+    if [len(row.cells) for row in above[-3:]] == [len(first.cells), len(first.cells), 1]:
+        above = above[:-1] if above[-2].cells[0] == above[-3].cells[0] == "" else above
     for at, row in enumerate(above):
         is_under_header = at and len(above[at - 1].cells) == len(first.cells) > len(row.cells)
         is_keyed = len(row.cells) == 1 and is_integer(row.cells[0]) and is_integer(first.cells[0])

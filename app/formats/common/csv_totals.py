@@ -49,7 +49,9 @@ class Totals:
     def see(self, keys: Arrow, values: NDArray[Any], place: Place) -> None:
         is_named = as_numpy(pc.match_substring_regex(keys, _NAMES))
         named = np.flatnonzero(is_named)
-        tried = named[: max(0, _FIRST_TRIED - self._tried)].tolist()
+        # A lone number often matches by chance. Subtotals then show by the grand total.
+        most = _FIRST_TRIED if values.shape[1] > 1 else 0
+        tried = named[: max(0, most - self._tried)].tolist()
         if is_named[-1] and len(named) > len(tried):
             tried.append(len(keys) - 1)
         if self._is_at_top and is_named[0]:
