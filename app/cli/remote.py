@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from app.cli.client import Client, ClientError, ConnectionFailed, TimedOut, Unauthenticated
+from app.cli.client import Client, ClientError, ConnectionFailed, Refused, TimedOut, Unauthenticated
 from app.cli.client.core import DEFAULT_URL
 from app.cli.output import Output, printable
 
@@ -66,6 +66,10 @@ def _hint(error: Exception) -> str | None:
             return "Start a server with 'tpu-embed serve', or name one with --url or EMBED_URL."
         case Unauthenticated():
             return "Give the key in EMBED_KEY, or with --api-key."
+        case Refused():
+            for flag in click.get_current_context().command.params:
+                if isinstance(flag, click.Option) and flag.name == error.field:
+                    return f"On this command, {flag.name} is {flag.opts[0]}."
     return None
 
 

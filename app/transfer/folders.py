@@ -27,7 +27,7 @@ def check_counted(source: str, parts: Collection[str]) -> None:
     for (_, count), present in numbers.items():
         if len(present) < count:
             fault = f"holds {len(present):,} of the {count:,} parts that their names count"
-            raise _half_written(source, fault)
+            raise _half_written(source, fault, " If these are all that you want, rename them.")
 
 
 def _naturally(name: str) -> tuple[list[str | int], str]:
@@ -36,9 +36,9 @@ def _naturally(name: str) -> tuple[list[str | int], str]:
     return [int(run) if at % 2 else run for at, run in enumerate(runs)], name
 
 
-def _half_written(source: str, fault: str) -> Invalid:
+def _half_written(source: str, fault: str, otherwise: str = "") -> Invalid:
     message = (
         f"{quoted(source)} {fault}, so the job that writes it is running or has failed. "
-        "Import it once a run has finished."
+        f"Import it once a run has finished.{otherwise}"
     )
     return Invalid("invalid_source", message, "source")

@@ -30,18 +30,14 @@ _FORMATS = {
 }
 
 
-def format_of(name: PathLike) -> str:
-    if found := _FORMATS.get(PurePath(name).suffix.lower()):
+def format_of(name: PathLike, *, may_be_gzip: bool = False) -> str:
+    plain = os.fspath(name).lower().removesuffix(".gz" if may_be_gzip else "")
+    if found := _FORMATS.get(PurePath(plain).suffix):
         return found
     raise ValueError(
         f"The name {os.fspath(name)!r} does not tell the format. Give the format, or use a name "
         f"that ends in one of {', '.join(_FORMATS)}."
     )
-
-
-def import_format_of(name: str) -> str:
-    """Looks through a `.gz`, which an export cannot write."""
-    return format_of(name[: -len(".gz")] if name.lower().endswith(".gz") else name)
 
 
 class Upload(httpx.SyncByteStream, httpx.AsyncByteStream):

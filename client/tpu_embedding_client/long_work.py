@@ -13,7 +13,7 @@ import msgspec
 from .core import Core, engine_path, segment
 from .errors import OperationFailed, TimedOut
 from .features import without_none
-from .files import Download, PathLike, Progress, Upload, format_of, import_format_of
+from .files import Download, PathLike, Progress, Upload, format_of
 from .options import ImportOptions
 from .replies import Engine, Exported, Imported, Operation, Pending, Snapshot, Versioned
 from .steps import Block, Send, Sleep, Steps, method
@@ -176,7 +176,8 @@ class LongWorkMethods(Core):
                 file = opened.enter_context(Path(file).open("rb"))
             query = without_none(**options)
             if "format" not in query:
-                query["format"] = import_format_of(source or str(getattr(file, "name", "")))
+                name = source or str(getattr(file, "name", ""))
+                query["format"] = format_of(name, may_be_gzip=True)
             upload = None if file is None else Upload(file, progress)
             if upload:
                 yield Block(upload.read_head)

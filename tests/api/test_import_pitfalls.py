@@ -51,6 +51,7 @@ def folder(root, tmp_path):
         (["part-0.csv", "_SUCCESS", ".spark-staging-1f/part-1.csv"], ".spark-staging-1f"),
         (["part-0.csv", "part-1.csv._COPYING_"], "_COPYING_"),
         (["rows-00000-of-00003.csv", "rows-00001-of-00003.csv"], "2 of the 3"),
+        (["week-1-of-2024.csv"], "rename them"),
     ],
 )
 def test_a_half_written_folder_changes_nothing(t, folder, names, says):

@@ -111,6 +111,13 @@ def test_a_compressed_file_imports_by_its_name_or_from_a_pipe(run, words, tmp_pa
     for table in ("named", "piped"):
         assert run(f"lookup {words}/{table} queen") == run(f"lookup {words}/glove queen")
     assert "does not tell the format" in run(f"export {words}/glove out.txt.gz", status=1)
+    (tmp_path / "glove-50.gz").write_bytes(packed)
+    assert "'glove-50.gz' does not tell" in run(f"import glove-50.gz {words}/bare", status=1)
+
+
+def test_a_refusal_names_the_flag_for_its_parameter(run, words, tmp_path):
+    (tmp_path / "sheet.csv").write_text("1,1,2\n2,3,4\nTotal,4,6\n")
+    assert "key is --key-type" in run(f"import sheet.csv {words}/sheet", status=1)
 
 
 def test_an_export_imports_again(run, words, tmp_path):
