@@ -8,6 +8,8 @@ from tpu.errors import Invalid, quoted
 
 # Hadoop's committer, that of S3A, Spark's dynamic overwrite, and `hadoop fs -put`.
 _is_unfinished = re.compile(r"_temporary|__magic.*|\.spark-staging-.*|.*\._COPYING_").fullmatch
+# Delta Lake and Hudi keep replaced and deleted rows in parts that only these logs tell apart.
+_TABLE_LOGS = {"_delta_log", ".hoodie"}
 _NUMBERED = re.compile(r"(.*?)(?<![0-9])([0-9]+)-of-([0-9]+)")
 
 
@@ -15,6 +17,12 @@ def part_names(source: str, names: Collection[str]) -> list[str]:
     """`names` are those of the files and folders in `source`."""
     if unfinished := sorted(filter(_is_unfinished, names)):
         raise _half_written(source, f"still holds {quoted(unfinished[0])}")
+    if logs := _TABLE_LOGS.intersection(names):
+        message = (
+            f"{quoted(source)} holds {quoted(min(logs))}, so its parts may have rows that were "
+            "replaced or deleted since. Write the table's current rows to a plain folder."
+        )
+        raise Invalid("invalid_source", message, "source")
     # Spark and Hadoop leave `_SUCCESS` and `.crc` files beside the parts.
     return sorted((name for name in names if not name.startswith(("_", "."))), key=_naturally)
 

@@ -52,6 +52,8 @@ def folder(root, tmp_path):
         (["part-0.csv", "part-1.csv._COPYING_"], "_COPYING_"),
         (["rows-00000-of-00003.csv", "rows-00001-of-00003.csv"], "2 of the 3"),
         (["week-1-of-2024.csv"], "rename them"),
+        (["part-0.csv", "_delta_log/0.json"], "replaced or deleted"),
+        (["part-0.csv", ".hoodie/hoodie.properties"], "replaced or deleted"),
     ],
 )
 def test_a_half_written_folder_changes_nothing(t, folder, names, says):
