@@ -19,6 +19,7 @@ WHOLE_BYTES = 256 << 10
 _FEATURE_BYTES = 1024
 # The most that an outline grows over its body, as for a MessagePack map of empty arrays.
 _MOST_GROWTH = 20
+_WIDEST_MAP = 2**32
 
 
 def outline(
@@ -35,7 +36,7 @@ def outline(
     """
     limit = MiB + _FEATURE_BYTES * settings.max_features
     written = np.empty(min(limit, _MOST_GROWTH * len(body)), np.uint8)
-    most_members = min(settings.max_features, len(body)) if parts else len(body)
+    most_members = min(settings.max_features, _WIDEST_MAP) if parts else _WIDEST_MAP
     outcome, at, size = encoding.walk(body, written, kept_depth, most_members)
     if outcome == MALFORMED:
         cause = f"it is malformed (byte {at})" if at < len(body) else "it is truncated"

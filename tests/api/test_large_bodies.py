@@ -106,6 +106,12 @@ def test_a_large_body_that_is_cut_short_or_runs_on_changes_nothing(plain):
                 post(t, "update", content, headers)
 
 
+def test_a_large_search_whose_query_is_cut_short_is_undecodable(plain):
+    content = b"\x81\xa5query\xdf\x7f\0\0\0" + bytes(5 * COUNT)
+    with refused(400, "undecodable", says="truncated"):
+        post(plain.create_t(), "search", content, MSGPACK)
+
+
 @pytest.mark.parametrize(
     "body", [{"delete": {"x" * HUGE: {"keys": []}}}, {"learning_rates": {"t": "1" * HUGE}}]
 )
