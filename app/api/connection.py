@@ -78,6 +78,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.crowd.leave(self)
+        self.crowd.answering.discard(self._outbox)
         self._outbox.emptied()
         self._stop_timer()
         self._unset_keepalive_if_required()
@@ -92,7 +93,7 @@ class Connection(HttpToolsProtocol):
         cycle, crowd = self.cycle, self.crowd
         if cycle is None or cycle.response_complete:
             crowded = len(crowd.open) > crowd.harmless
-            self._crowding = crowd.judge(len(self.tasks)) if crowded else None
+            self._crowding = crowd.judge() if crowded else None
             if crowded and self._crowding is Crowding.BUSY:
                 self.retire(0)
             if self._answered_at_once(data):
@@ -106,6 +107,7 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self.idle_since = time.monotonic()
+        self.crowd.answering.discard(self._outbox)
         super().on_response_complete()
         cycle = self.cycle
         if self._unparsed:
@@ -204,6 +206,7 @@ class Connection(HttpToolsProtocol):
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._stop_timer()
         self._running = cycle
+        self.crowd.answering.add(self._outbox)
         cycle.scope["state"][CROWDING], self._crowding = self._crowding, None
         waits = self.flow.write_paused
         super()._start_asgi_task(cycle, partial(self._after_last_reply, app) if waits else app)

@@ -58,6 +58,8 @@ class Crowd:
         self.most, self.admission = most, admission
         self.open: set[Connection] = set()
         """From the accept, so before any TLS handshake, until the descriptor is closed."""
+        self.answering: set[object] = set()
+        """Those with a request in flight, named as in `Admission.unsent`."""
         self.evicted = 0
         self.closed = False
         self.on_leave: Callable[[], None] = lambda: None
@@ -82,7 +84,7 @@ class Crowd:
             else:
                 connection.retire(0)
 
-    def judge(self, running: int) -> Crowding | None:
+    def judge(self) -> Crowding | None:
         """Call it for each request read while its connection has no other.
 
         A small lookup is answered as it is read, so its queue is what one turn of the event loop
@@ -91,11 +93,16 @@ class Crowd:
         if not self._read_this_turn and not self._last_turn_overflowed:
             asyncio.get_running_loop().call_soon(self._end_turn)
         self._read_this_turn += 1
-        if running + len(self.admission.unsent) >= self.most - self._reserve:
+        if self._are_busy(self.most - self._reserve):
             return Crowding.BUSY
         if self._last_turn_overflowed and self._read_this_turn > self.admission.most_requests:
             return Crowding.BACKLOG
         return None
+
+    def _are_busy(self, count: int) -> bool:
+        unsent = self.admission.unsent.keys()
+        spare = len(self.answering) + len(unsent) - count
+        return spare >= 0 and len(unsent & self.answering) <= spare
 
     def _end_turn(self) -> None:
         self._last_turn_overflowed = self._read_this_turn > self.admission.most_requests

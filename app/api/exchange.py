@@ -202,9 +202,13 @@ class Exchange:
     async def send_piece(self, piece: bytes, *, more: bool) -> None:
         """Waits for the piece before it to leave. The kernel drops a reader that has stalled."""
         await self._send({"type": "http.response.body", "body": piece, "more_body": more})
-        await asyncio.sleep(0)
-        if more and self.scope["state"][OUTBOX].is_closing():
-            raise Disconnected
+        # Not after the last: the connection's next request would meet this one in the queue.
+        if more:
+            await asyncio.sleep(0)
+            if self.scope["state"][OUTBOX].is_closing():
+                # Until uvicorn knows it too, it would log an unfinished reply as an error.
+                await self.wait_until_gone()
+                raise Disconnected
 
     def _check_crowding(self) -> None:
         """A probe has no body and takes no place in the queue, so it is never refused."""

@@ -158,3 +158,28 @@ def test_a_slow_reader_gets_all_of_its_reply(impatient):
             assert len(stream.read(32 * KIB)) == 32 * KIB
             time.sleep(0.1)
         assert len(stream.read()) > 8 * MIB - 60 * 32 * KIB
+
+
+def test_a_pipelined_request_is_not_refused_for_the_reply_before_it(narrow):
+    connection = narrow.caller(asking_for(9 * MIB) * 10)
+    with replies_on(connection) as replies:
+        assert [next(replies)[0] for _ in range(10)] == [200] * 10
+
+
+def test_a_stalled_reader_is_one_busy_connection(tmp_path, certificate):
+    flags = "--max-connections", 16, "--body-timeout-seconds", 3600
+    with WideServer(tmp_path, certificate, *flags) as server:
+        for _ in range(5):
+            server.caller()
+        for _ in range(9):
+            assert server.caller(asking_for(16 * MIB)).recv(12).endswith(b"200")
+        wait_until(lambda: queued_bytes(server) > 9 * 17 * MIB - 1, "every reader to stall", 20)
+        server.call("POST", "/v1/engines/e/lookup", LOOKUP)
+
+
+def test_a_reader_that_hangs_up_is_no_error(narrow):
+    for _ in range(40):
+        with narrow.caller(asking_for(16 * MIB)) as connection:
+            connection.recv(1)
+        wait_until(lambda: not queued_bytes(narrow), "its place")
+    assert "without completing" not in narrow.log
