@@ -99,7 +99,9 @@ class Rebuilder:
             if position is None and snapshot.version >= self._journal.floor(sql).version:
                 fault = f"version {snapshot.version} is missing"
                 raise Damaged(self._journal.database.location, fault)
-        # A pinned snapshot may be older than the whole journal.
+        if position is None and self._engine is None:
+            raise OffTheJournal  # It has been cut meanwhile, and recovery must follow it.
+        # A restore may read a snapshot that is older than the whole journal.
         position = position or Position(snapshot.version, manifest.journal_checksum, 0)
         if (manifest.version, manifest.journal_checksum) != position[:2]:
             fault = f"it does not match version {snapshot.version} of the journal"

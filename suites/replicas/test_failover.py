@@ -13,9 +13,12 @@ from suites.replicas.cluster import (
     Cluster,
     count,
     create_counter,
+    probe,
     step,
     unready_because,
 )
+from tests.durability.helpers import create, snapshot_versions
+from tests.durability.test_retention import rewrite
 from tests.support.postgres import Postgres
 from tests.support.relay import Relay
 from tests.support.server import FRESH, Server, wait_until
@@ -134,6 +137,29 @@ def test_a_replica_that_was_only_behind_reloads_after_a_failover(pair):
     a.to_database.refusing = False
     assert count(a, version) == 6
     assert not pair.rescues()
+
+
+def test_a_start_that_the_journal_overtakes_is_no_failover(bucket_cluster):
+    # The interval keeps the first snapshot's files, once the journal has been cut past it.
+    (a,) = bucket_cluster.start(1, "--snapshot-interval", 1e12)
+    create(a, "e", t={"dim": 1024})
+
+    def bring_a_snapshot():
+        version = [rewrite(a, 1).json()["version"] for _ in range(16)][-1]
+        wait_until(lambda: version in snapshot_versions(a, pinned=False), "a snapshot")
+        return version
+
+    first = bring_a_snapshot()
+    b = bucket_cluster.replica("--journal-timeout-seconds", 100)
+    stalled = b.to_bucket.on_next(b"manifest.json", lambda _: b.to_bucket.flowing.clear())
+    b.spawn().wait_listening()
+    wait_until(stalled.is_set, "its first read")
+    for _ in range(2):
+        bring_a_snapshot()
+    floor = "SELECT MIN(version) FROM changes"
+    wait_until(lambda: bucket_cluster.sql(floor)[0][0] > first, "the journal to be cut")
+    b.to_bucket.flowing.set()
+    assert wait_until(lambda: {probe(b)["state"]} - {"starting"}, "its start") == {"ready"}
 
 
 def test_a_replica_that_restarts_across_the_failover_says_so(pair):
