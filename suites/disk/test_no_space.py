@@ -12,6 +12,7 @@ from tests.durability.test_full_disk import (
     assert_writes_resume,
     fill,
 )
+from tests.support.server import wait_until
 
 
 @pytest.fixture
@@ -30,6 +31,9 @@ def leave_free(server, size):
 
 @pytest.mark.parametrize("ending", [None, "kill", "stop"])
 def test_a_full_disk_gives_507_and_serves_reads_even_after_a_restart(small, ending):
+    # A start empties the log once. Small commits would fit in the space that this gives back.
+    log = small.data_dir / "journal.sqlite-wal"
+    wait_until(lambda: not log.stat().st_size, "the first scrub")
     before = fill(small)
     if ending:
         getattr(small, ending)()
