@@ -61,6 +61,10 @@ class Database(ABC):
         """In a transaction. It is another after anything that may have lost commits."""
         return 0
 
+    def file_bytes(self) -> int:
+        """What it takes in the data dir."""
+        return 0
+
     def check_structure(self, sql: Sql, table: str | None = None) -> None:  # noqa: B027
         """Raises `Damaged` if a search of the table, or of any, could miss a row."""
 

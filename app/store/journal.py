@@ -104,6 +104,10 @@ class Journal:
     def named_folders(self, sql: Sql) -> set[str]:
         return {row[0] for row in sql("SELECT folder FROM changes WHERE folder IS NOT NULL")}
 
+    def largest_change(self, sql: Sql) -> int:
+        nbytes: int = sql("SELECT COALESCE(MAX(length(body)), 0) FROM changes")[0][0]
+        return nbytes
+
     def truncate(self, version: int) -> bool:
         """Makes `version` the floor, in steps that hold no write up. True if anything went."""
         moved = False
@@ -125,6 +129,6 @@ class Journal:
 
     def _end(self, sql: Sql, order: str) -> Position:
         rows = sql(f"SELECT {_POSITION} FROM changes ORDER BY version {order} LIMIT 1")
-        if not rows:
+        if not rows or not isinstance(rows[0][0], int):
             raise Damaged(self.database.location, "it holds no version at all")
         return Position(*rows[0])

@@ -21,11 +21,11 @@ from app.store.files import Files
 from app.store.tensors import pack, unpack
 from tpu.arrays import Stored
 from tpu.engine.bounds import restart_ttl
-from tpu.engine.catalog import Catalog
 from tpu.engine.copier import TableCopy
 from tpu.engine.keys import Keys
 from tpu.engine.rows import Rows
 from tpu.engine.spec import TableSpec
+from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import EmbeddingError, NoRoom
 from tpu.runtime.node import Node
@@ -87,10 +87,10 @@ def _keys_of(tensors: dict[str, Stored]) -> Keys:
     return Keys.from_text(tensors["key_text"], tensors["key_lengths"])
 
 
-def snapshot_bytes(catalog: Catalog) -> int:
-    """At least what a snapshot would take now."""
+def snapshot_bytes(engines: Iterable[EngineState]) -> int:
+    """At least what they would take in a snapshot now."""
     total = 0
-    for table in (table for engine in catalog.states() for table in engine.tables.values()):
+    for table in (table for engine in engines for table in engine.tables.values()):
         index = table.index
         # A string table's index holds its keys' text, and more for each than a snapshot does.
         keys_and_times = index.nbytes if table.spec.key == "string" else 16 * index.count

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from app.store.parts import Folder, snapshot_bytes
 from tpu.engine.catalog import Catalog
+from tpu.engine.state import EngineState
 from tpu.errors import NoRoom
 
 _LEAST_MARGIN_BYTES = 4 << 20
@@ -29,27 +30,40 @@ class Room:
         self, folder: Path | None, catalog: Catalog, log_bytes: int, *, holds_snapshots: bool
     ) -> None:
         self._folder, self._catalog, self._log_bytes = folder, catalog, log_bytes
-        self._holds_snapshots = holds_snapshots
+        self.holds_snapshots = holds_snapshots
         self._snapshot: Folder | None = None
         self._snapshot_can_fit = True
         self._largest_change = 0
         self._credit = self._measured_at = 0.0
 
-    def admits(self, nbytes: int) -> bool:
+    def cost_of(self, nbytes: int, replacement: EngineState | None) -> int:
+        """Of a change this long. A short one may add a table, or an optimizer's state."""
+        growth = 0
+        if replacement and self.holds_snapshots:
+            before = self._catalog.engines.peek(replacement.name)
+            growth = snapshot_bytes([replacement]) - snapshot_bytes([before] if before else [])
+        return _COPIES_OF_A_CHANGE * nbytes + max(0, growth)
+
+    def admits(self, cost: int) -> bool:
         """Whether a change leaves enough. For the writer's thread."""
         if not self._log_bytes:
             return True
         now = time.monotonic()
-        if self._credit < _COPIES_OF_A_CHANGE * nbytes or now >= self._measured_at:
+        if self._credit < cost or now >= self._measured_at:
             self._credit, self._measured_at = self._spare(), now + _MEASURED_EVERY_SECONDS
-        self._credit -= _COPIES_OF_A_CHANGE * nbytes
-        if self._credit >= 0:
-            self._largest_change = max(self._largest_change, nbytes)
+        self._credit -= cost
         return self._credit >= 0
 
-    def is_ample_for(self, nbytes: int) -> bool:
+    def keep_for_erasing(self, nbytes: int) -> None:
+        """For a change in the journal."""
+        self._largest_change = max(self._largest_change, nbytes)
+
+    def could_admit(self, cost: int, freed: int) -> bool:
+        return self._free() + freed >= cost + self._margin()
+
+    def is_ample_for(self, cost: int) -> bool:
         """For that change, and for a run of them before room must be made again."""
-        return self._spare() >= _COPIES_OF_A_CHANGE * nbytes + self._allowance() / 2
+        return self._spare() >= cost + self._allowance() / 2
 
     def check_bulk(self, what: str, nbytes: int = 0) -> None:
         """Before more bytes of an upload, an export, an import or a pinned snapshot."""
@@ -63,7 +77,7 @@ class Room:
     @contextmanager
     def taking(self, snapshot: Folder) -> Iterator[None]:
         """For the automatic snapshot that room has been kept for."""
-        self.check_snapshot(snapshot_bytes(self._catalog))
+        self.check_snapshot(snapshot_bytes(self._catalog.states()))
         self._snapshot = snapshot
         try:
             yield
@@ -96,10 +110,10 @@ class Room:
         return max(3 * self._log_bytes, _LEAST_MARGIN_BYTES) + self._largest_change
 
     def _for_snapshot(self) -> int:
-        if not self._holds_snapshots:
+        if not self.holds_snapshots:
             return 0
-        begun = self._snapshot
-        return max(0, snapshot_bytes(self._catalog) - (begun.bytes_written if begun else 0))
+        begun, whole = self._snapshot, snapshot_bytes(self._catalog.states())
+        return max(0, whole - (begun.bytes_written if begun else 0))
 
     def _allowance(self) -> float:
         return min(self._size()[0] / 8, _MOST_ALLOWANCE_BYTES) if self._log_bytes else 0

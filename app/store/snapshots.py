@@ -54,6 +54,17 @@ class Snapshots:
         with self._database.reading() as sql:
             return snapshot_list.automatic(snapshot_list.newest_first(sql))
 
+    def history_bytes(self) -> int:
+        """At least those of the folders that collection could come to delete."""
+        with self._database.reading() as sql:
+            unpinned = sum(one.bytes for one in snapshot_list.newest_first(sql) if not one.pinned)
+            floor, head = self._journal.floor(sql), self._journal.head(sql)
+        return unpinned + head.total_bytes - floor.total_bytes
+
+    def journal_is_cut(self) -> bool:
+        with self._database.reading() as sql:
+            return self._journal.floor(sql) == self._journal.head(sql)
+
     def is_due(self, journal_created_at: float) -> bool:
         position, kept = self._follower.position, self.automatic()
         with self._database.reading() as sql:

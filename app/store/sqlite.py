@@ -97,6 +97,9 @@ class SqliteDatabase(Database):
             )
         self._note(version, others)
 
+    def file_bytes(self) -> int:
+        return _size(Path(self.location)) + _size(Path(f"{self.location}-wal"))
+
     def check_structure(self, sql: Sql, table: str | None = None) -> None:
         verdict = sql(f"PRAGMA integrity_check({table or 1})")[0][0]
         if verdict != "ok":

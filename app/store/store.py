@@ -238,6 +238,8 @@ class Store:
             self._open()
         if not self.database.shared:
             check_journal(self.database)
+            with self.database.reading() as sql:
+                self.room.keep_for_erasing(self.journal.largest_change(sql))
             self.leases.break_all()
 
     def _renew(self) -> None:

@@ -68,12 +68,23 @@ class Upkeep:
     def tidy_soon(self) -> None:
         self._next_tidy = 0.0
 
-    def make_room(self, nbytes: int) -> None:
-        """For a change of this size. The work goes on if it outlasts the wait for it."""
+    def make_room(self, cost: int) -> None:
+        """For a change of this cost. The work goes on if it outlasts the wait for it."""
+
+        def is_enough() -> bool:
+            # Snapshots on another volume are in the way only until the journal has been cut.
+            is_all = not self._room.holds_snapshots and self._snapshots.journal_is_cut()
+            return is_all or self._room.is_ample_for(cost)
 
         def work() -> None:
             with self._working:
-                self._give_up_history(partial(self._room.is_ample_for, nbytes))
+                if not self._free_by(self._snapshots.trim):
+                    return
+                freed = self._database.file_bytes()
+                if self._room.holds_snapshots:
+                    freed += self._snapshots.history_bytes()
+                if self._room.could_admit(cost, freed):
+                    self._give_up_history(is_enough)
                 self._room.settle()
 
         if not self._making_room or self._making_room.done():
@@ -93,7 +104,7 @@ class Upkeep:
             if self._is_due():
                 self._snapshots.take(pinned=False, progress=self._check_stop)
         except NoRoom as error:
-            if error.code == "disk_full":
+            if error.code == "disk_full" and self._free_by(self._snapshots.trim):
                 self._give_up_history(lambda: not self._is_due())
             if self._is_due():
                 raise
@@ -105,18 +116,23 @@ class Upkeep:
         recent = partial(self._snapshots.shed, keeping_ways_back=True)
         older = partial(self._snapshots.shed, keeping_ways_back=False)
         snapshot = self._snapshot_if_changed
-        for step in (self._snapshots.trim, recent, snapshot, recent, older, snapshot, older):
-            if is_enough():
+        for step in (recent, snapshot, recent, older, snapshot, older):
+            if is_enough() or not self._free_by(step):
                 return
-            try:
+
+    def _free_by(self, step: Callable[[], None]) -> bool:
+        """False after a fault that a further step would meet too."""
+        try:
+            with suppress(NoRoom):
                 step()
                 self._snapshots.collect()
+            # Also after a step that ran out of room, which has left the log long.
+            with suppress(NoRoom):
                 self._database.scrub()
-            except NoRoom:
-                pass  # The next step may free what this one needed.
-            except EmbeddingError as error:
-                log.warning("Room cannot be made on the disk: %s", error.message)
-                return
+        except EmbeddingError as error:
+            log.warning("Room cannot be made on the disk: %s", error.message)
+            return False
+        return True
 
     def _snapshot_if_changed(self) -> None:
         automatic = [one.version for one in self._snapshots.automatic()]

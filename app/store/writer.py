@@ -58,7 +58,7 @@ class Write:
 
 
 class _ShortOfRoom(Exception):
-    """Its argument is the change's bytes."""
+    """Its argument is the change's cost."""
 
 
 class Writer:
@@ -168,8 +168,8 @@ class Writer:
         try:
             return self._attempt(write, room_was_made=False)
         except _ShortOfRoom as short:
-            nbytes = short.args[0]
-        self._make_room(nbytes)
+            cost = short.args[0]
+        self._make_room(cost)
         return self._attempt(write, room_was_made=True)
 
     def _attempt(self, write: Write, *, room_was_made: bool) -> Reply:
@@ -188,12 +188,14 @@ class Writer:
                     uncommitted.callback(prepared.discard)
                     named = (saved.folder.name, saved.folder.bytes_written) if saved else ()
                     body = encode_change(prepared.change, saved)
-                    if not self._room.admits(len(body)):
+                    cost = self._room.cost_of(len(body), prepared.replacement)
+                    if not self._room.admits(cost):
                         if not room_was_made:
-                            raise _ShortOfRoom(len(body))
+                            raise _ShortOfRoom(cost)
                         # Whatever else it is, it may be the deletion that frees the disk.
                         if not saved and _holds_rows(prepared.change):
-                            raise self._room.refusal("this write")
+                            raise self._room.refusal(f"this write, which takes {cost:,} bytes")
+                    self._room.keep_for_erasing(len(body))
                     position = self._journal.append(sql, position, body, *named)
                     if engine := prepared.replacement:
                         engine.version = position.version

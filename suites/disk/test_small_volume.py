@@ -10,7 +10,15 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from tests.durability.helpers import create, look_up, restart, update
+from tests.durability.helpers import (
+    ADAM,
+    create,
+    look_up,
+    restart,
+    restore,
+    snapshot_versions,
+    update,
+)
 from tests.durability.test_retention import rewrite
 from tests.support.server import wait_until
 
@@ -105,3 +113,37 @@ def test_no_bulk_write_takes_the_room_that_updates_need(on_volume, bulk):
             assert shutil.disk_usage(server.data_dir).free > 2 * MiB
         refused.result()
     train(server, 100)
+
+
+def test_room_is_kept_to_erase_a_large_change_from_before_a_restart(on_volume):
+    server = on_volume(96)
+    fill(server, 18)
+    assert rewrite(server, 1, rows=256 * 18).is_success
+    train(restart(server), 200)
+
+
+@pytest.mark.parametrize("grown_by", ["a table", "an optimizer", "an import"])
+def test_room_is_made_before_a_small_change_makes_the_snapshot_large(on_volume, tmp_path, grown_by):
+    server = on_volume(96, "--import-root", tmp_path)
+    fill(server, 12 if grown_by == "an optimizer" else 1)
+    train(server, 35 if grown_by == "an import" else 60)
+    if grown_by == "a table":
+        create(server, "big", t={"dim": 1024, "key": "index", "rows": 256 * 36})
+    elif grown_by == "an optimizer":
+        server.call("PATCH", "/v1/engines/e/tables/t", {"optimizer": ADAM})
+    else:
+        np.save(tmp_path / "big.npy", np.ones((256 * 32, 1024), "f4"))
+        server.call("POST", "/v1/engines/big/tables/t/import?format=npy&source=big.npy")
+    train(server, 100)
+
+
+@pytest.mark.parametrize(("apart", "size", "status"), [(None, 40, 507), (96, 25, 200)])
+def test_the_way_back_is_not_given_up_where_that_cannot_help(on_volume, apart, size, status):
+    server = on_volume(96, "--snapshot-interval", 1e12, snapshots=apart)
+    fill(server, 1)
+    train(server, 100)
+    first = wait_until(lambda: snapshot_versions(server, pinned=False), "a snapshot")[0]
+    (server.data_dir / "ballast").write_bytes(bytes(8 * MiB))
+    create(server, "big", t={"dim": 1024})
+    assert rewrite(server, 1, rows=256 * size, engine="big").status_code == status
+    restore(server, "back", "e", first)
