@@ -104,6 +104,18 @@ class Journal:
     def named_folders(self, sql: Sql) -> set[str]:
         return {row[0] for row in sql("SELECT folder FROM changes WHERE folder IS NOT NULL")}
 
+    def named_among(self, sql: Sql, folders: set[str]) -> set[str]:
+        """Those that a change names in its column or in its body. This reads no index."""
+        rows = sql(
+            "SELECT DISTINCT folder, CASE WHEN folder IS NOT NULL THEN body END FROM changes"
+        )
+        return {
+            folder
+            for folder in folders
+            for named, body in rows
+            if folder == named or (isinstance(body, bytes) and folder.encode() in body)
+        }
+
     def largest_change(self, sql: Sql) -> int:
         nbytes: int = sql("SELECT COALESCE(MAX(length(body)), 0) FROM changes")[0][0]
         return nbytes

@@ -169,9 +169,9 @@ class Snapshots:
         if any(signs_of_loss(self._files, names, head)):
             return  # The versions that the journal has lost may name some.
         if any(versions[folder] == 0 for folder in folders):
-            # That answer came from an index. One flipped bit there must not delete an import.
+            # One flipped bit, in that index or its column, must not delete an import.
             with self._database.reading() as sql:
-                folders -= {name for (name,) in sql("SELECT DISTINCT folder FROM changes")}
+                folders -= self._journal.named_among(sql, folders)
         for folder in folders:
             self._files.delete(folder)
 

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.durability.embedded import embedded
 from tests.durability.helpers import SGD, create, look_up, refusal, restart, step, upsert
 from tests.durability.test_damage import assert_refused, flip
 from tests.support.server import wait_until
@@ -134,3 +135,16 @@ def test_the_documented_repair_keeps_every_write(own):
     assert_refused(refusal(own), journal)
     execute(own, "REINDEX; VACUUM")
     assert look_up(restart(own), "e", [1]) == [[5]]
+
+
+def test_an_import_outlives_the_repair_of_its_folders_name(tmp_path, node):
+    """`REINDEX` makes the index agree with the damaged column, which no checksum covers."""
+    with embedded(tmp_path, node) as store:
+        store.import_csv("e", "t", "7,1,2\n", "replace")
+        contents = store.contents()
+    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as journal:
+        journal.executescript("UPDATE changes SET folder = replace(folder, 'load', 'loaf')")
+    for _ in range(2):
+        with embedded(tmp_path, node) as store:
+            assert store.contents() == contents
+            store.tidy()
