@@ -116,6 +116,14 @@ class Journal:
             if folder == named or (isinstance(body, bytes) and folder.encode() in body)
         }
 
+    def named_bytes(self, sql: Sql) -> int:
+        """Of the files that the changes name."""
+        ((nbytes,),) = sql(
+            "SELECT MAX(total_bytes) - MIN(total_bytes) - COALESCE(SUM(length(body)), 0) "
+            "FROM changes"
+        )
+        return int(nbytes)
+
     def largest_change(self, sql: Sql) -> int:
         nbytes: int = sql("SELECT COALESCE(MAX(length(body)), 0) FROM changes")[0][0]
         return nbytes

@@ -59,7 +59,9 @@ class Room:
         self._largest_change = max(self._largest_change, nbytes)
 
     def could_admit(self, cost: int, freed: int) -> bool:
-        return self._free() + freed >= cost + self._margin()
+        """Whether `admits` could agree once so many more bytes are free."""
+        spare, for_snapshot = self._free() + freed - self._margin(), self._for_snapshot()
+        return cost <= (spare - for_snapshot if spare > for_snapshot else spare)
 
     def is_ample_for(self, cost: int) -> bool:
         """For that change, and for a run of them before room must be made again."""

@@ -13,7 +13,7 @@ from app.store.follower import Follower
 from app.store.journal import Journal
 from app.store.leases import Leases
 from app.store.manifest import CatalogCopy
-from app.store.parts import Folder, Progress, folders_among, new_folder_name
+from app.store.parts import Folder, Progress, folders_among, new_folder_name, snapshot_bytes
 from app.store.rescue import signs_of_loss
 from app.store.room import Room
 from app.store.scrubber import Scrubber
@@ -55,11 +55,12 @@ class Snapshots:
             return snapshot_list.automatic(snapshot_list.newest_first(sql))
 
     def history_bytes(self) -> int:
-        """At least those of the folders that collection could come to delete."""
+        """Those of the folders that collection could come to delete, less one snapshot's."""
         with self._database.reading() as sql:
-            unpinned = sum(one.bytes for one in snapshot_list.newest_first(sql) if not one.pinned)
-            floor, head = self._journal.floor(sql), self._journal.head(sql)
-        return unpinned + head.total_bytes - floor.total_bytes
+            unpinned = [one.bytes for one in snapshot_list.newest_first(sql) if not one.pinned]
+            loaded = self._journal.named_bytes(sql)
+        staying = min([*unpinned[:1], snapshot_bytes(self._catalog.states())])
+        return loaded + sum(unpinned) - staying
 
     def journal_is_cut(self) -> bool:
         with self._database.reading() as sql:

@@ -137,10 +137,13 @@ def test_room_is_made_before_a_small_change_makes_the_snapshot_large(on_volume, 
     train(server, 100)
 
 
-@pytest.mark.parametrize(("apart", "size", "status"), [(None, 40, 507), (96, 25, 200)])
-def test_the_way_back_is_not_given_up_where_that_cannot_help(on_volume, apart, size, status):
+@pytest.mark.parametrize(
+    ("apart", "table", "size", "status"),
+    [(None, 1, 40, 507), (None, 1, 28, 507), (None, 6, 24, 507), (96, 1, 25, 200)],
+)
+def test_the_way_back_is_not_given_up_where_that_cannot_help(on_volume, apart, table, size, status):
     server = on_volume(96, "--snapshot-interval", 1e12, snapshots=apart)
-    fill(server, 1)
+    fill(server, table)
     train(server, 100)
     first = wait_until(lambda: snapshot_versions(server, pinned=False), "a snapshot")[0]
     (server.data_dir / "ballast").write_bytes(bytes(8 * MiB))
