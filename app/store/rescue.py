@@ -77,7 +77,10 @@ class Rescue:
             head = self._journal.head(sql).version
         if signs := list(signs_of_loss(self._files, names, head)):
             places = ", ".join(map(self._files.location, signs))
-            raise went_back(f"The journal has lost versions. {_REMEDY.format(places)}")
+            raise went_back(
+                f"The journal has lost versions. {_REMEDY.format(places)} Once every replica is "
+                "back on the old database, move out any rescue folder that remains."
+            )
 
     def guard(self, position: Position) -> None:
         """Returns once the catalog, which is at `position`, may be dropped."""

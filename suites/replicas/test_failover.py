@@ -193,6 +193,19 @@ def test_going_back_to_the_old_primary_needs_no_other_step(pair):
     assert not pair.rescues()
 
 
+def test_a_replica_restarted_on_the_old_primary_names_the_step_that_is_left(pair):
+    a = ahead_of_the_standby(pair)
+    pair.fail_over(a)
+    unready_because(a, "is saved in")
+    a.kill()
+    pair.primary.start()
+    a.to_database.target_port = pair.primary.port
+    reason = unready_because(a.spawn().wait_listening(), "rescue-")["reason"]
+    assert "any rescue folder that remains" in reason
+    accept_the_loss(pair)
+    assert count(a.wait_ready()) == 3
+
+
 def test_with_a_synchronous_standby_nothing_acknowledged_is_lost(pair):
     pair.make_synchronous()
     a, b = pair.start(2, *HASTY)
