@@ -1,12 +1,12 @@
 """Reads an embedded journal through before it is trusted. Replay checks only the changes."""
 
+from app.store import snapshot_list
 from app.store.database import Database, Sql
 from app.store.errors import Damaged
 from app.store.schema import statements
 from app.store.seals import unsealed
 from tpu.errors import StartupError
 
-_SEALED = {"snapshots": "*", "operations": "outcome, seal"}
 _ROWS_AT_ONCE = 10_000
 
 
@@ -27,9 +27,9 @@ def check_journal(database: Database) -> None:
 
 
 def _check_seals(sql: Sql) -> None:
-    for table, columns in _SEALED.items():
-        for row in sql(f"SELECT {columns} FROM {table}"):
-            unsealed(row, table)
+    snapshot_list.newest_first(sql)
+    for row in sql("SELECT outcome, seal FROM operations"):
+        unsealed(row, "operations")
     # There may be millions. The first page has no bound, since a damaged id may have any type.
     rows = sql("SELECT * FROM replies ORDER BY id LIMIT ?", _ROWS_AT_ONCE)
     while rows:

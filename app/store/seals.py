@@ -13,7 +13,9 @@ def sealed(*values: object) -> tuple[object, ...]:
     return *values, xxhash.xxh3_64_digest(msgspec.msgpack.encode(values))
 
 
-def unsealed(row: tuple[Any, ...], table: str) -> tuple[Any, ...]:
+def unsealed(row: tuple[Any, ...], table: str, name: str = "") -> tuple[Any, ...]:
+    """`name` is for a row that the repair deletes alone."""
     if sealed(*row[:-1]) != row:
-        raise Damaged("The journal", f"a row of `{table}` fails its checksum")
+        which = f", that of {name!r}," if name else ""
+        raise Damaged("The journal", f"a row of `{table}`{which} fails its checksum")
     return row[:-1]

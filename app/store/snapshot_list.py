@@ -21,7 +21,7 @@ class Snapshot(NamedTuple):
 
 def newest_first(sql: Sql) -> list[Snapshot]:
     rows = sql("SELECT * FROM snapshots ORDER BY version DESC, created_at DESC")
-    return [Snapshot(*unsealed(row, "snapshots")) for row in rows]
+    return [Snapshot(*unsealed(row, "snapshots", row[0])) for row in rows]
 
 
 def automatic(snapshots: list[Snapshot]) -> list[Snapshot]:

@@ -137,6 +137,19 @@ def test_the_documented_repair_keeps_every_write(own):
     assert look_up(restart(own), "e", [1]) == [[5]]
 
 
+def test_the_refusal_names_the_snapshot_whose_row_must_go(own):
+    """No manifest holds `current_at`, so nothing else could tell which row it is."""
+    count_to(own, 2)
+    own.call("POST", "/v1/snapshots")
+    step(own, "e", [1], [[-1]])
+    own.call("POST", "/v1/snapshots")
+    own.stop()
+    execute(own, "UPDATE snapshots SET current_at = current_at + 1 WHERE version = 3")
+    (folder,) = re.findall(r"'snapshot-[^']+'", refusal(own))
+    execute(own, f"DELETE FROM snapshots WHERE folder = {folder}")
+    assert look_up(restart(own), "e", [1]) == [[3]]
+
+
 def test_an_import_outlives_the_repair_of_its_folders_name(tmp_path, node):
     """`REINDEX` makes the index agree with the damaged column, which no checksum covers."""
     with embedded(tmp_path, node) as store:
