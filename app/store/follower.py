@@ -76,6 +76,10 @@ class Follower:
             except OffTheJournal:
                 if self._rescue and self.position != _NOWHERE:
                     self._rescue.guard(self.position)
+                # In this order, a lost version is never served as the journal's.
+                self.forget()
+                if self._rescue:
+                    self._rescue.withdraw()
                 with self._journal.database.reading() as sql:
                     ends_seen.append((self._journal.floor(sql), self._journal.head(sql)))
                 # A journal that stands still cannot keep moving on.
@@ -83,7 +87,6 @@ class Follower:
                     fault = "its versions do not form one chain"
                     raise Damaged(self._journal.database.location, fault) from None
                 log.warning("The journal has moved on from this server's version. Reloading.")
-                self.forget()
         if self._rescue:
             self._rescue.withdraw()
         if self._catalog.closed:

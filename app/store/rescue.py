@@ -83,14 +83,14 @@ class Rescue:
             )
 
     def guard(self, position: Position) -> None:
-        """Returns once the catalog, which is at `position`, may be dropped."""
+        """Returns once the catalog, which is at `position`, may be dropped. Then `withdraw`."""
         if self._is_in_journal(position):
-            return self.withdraw()
+            return
         if self._folder and not _exists(self._folder, _NOTICE):
             log.warning("The loss of version %d has been accepted.", position.version)
             self._note.write()
             self._folder = None
-            return self.withdraw()
+            return
         if not self._is_saved:
             self._save(position)
         raise went_back(self._catalog.disowned or "")

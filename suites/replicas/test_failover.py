@@ -124,6 +124,24 @@ def test_a_replica_on_a_lost_branch_says_so_however_late_it_looks(pair, written_
     assert count(a.wait_ready(), version["version"]) == 9
 
 
+def test_a_lost_branch_is_not_served_between_the_step_and_the_reload(pair):
+    a = ahead_of_the_standby(pair, "--journal-timeout-seconds", 100)
+    a.to_database.go_away()
+    pair.fail_over(a)
+    (b,) = pair.start(1)
+    for _ in range(2):
+        b.call("POST", UPDATE, {"upsert": {"t": {"keys": [1], "values": [[9, 9]]}}})
+    a.to_database.refusing = False
+    unready_because(a, "is saved in")
+    # Until the loss is accepted, nothing asks for the journal's oldest version.
+    stalled = a.to_database.on_next(b"version ASC", lambda _: a.to_database.flowing.clear())
+    accept_the_loss(pair)
+    wait_until(stalled.is_set, "the reload to begin")
+    assert probe(a)["state"] != "ready"
+    a.to_database.flowing.set()
+    assert count(a.wait_ready(), 4) == 9
+
+
 def test_a_replica_that_was_only_behind_reloads_after_a_failover(pair):
     a = ahead_of_the_standby(pair, *HASTY)
     a.to_database.go_away()
