@@ -23,6 +23,10 @@ class Damaged(Conflict):
         self.fault = fault
 
 
+class Missing(Damaged):
+    """A file is known not to be there."""
+
+
 class Away(Unavailable):
     """The shared database or the object store does not answer. It may yet, with no restart."""
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from app.store.disk import Disk
-from app.store.errors import Damaged, writing_to_disk
+from app.store.errors import Damaged, Missing, writing_to_disk
 from tpu.errors import Unavailable
 
 # These say nothing about the file, which must not be given up for them.
@@ -26,7 +26,7 @@ class Files(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes:
-        """Raises `Damaged` if the file is not there."""
+        """Raises `Missing` if the file is not there, or `Damaged` if it cannot be read."""
 
     @abstractmethod
     def names(self) -> list[str]:
@@ -61,7 +61,8 @@ class LocalFiles(Files):
         except OSError as error:
             if error.errno in _PASSING:
                 raise self._unreadable(name, error) from error
-            raise Damaged(self.location(name), f"it cannot be read ({error.strerror})") from error
+            kind = Missing if error.errno in (errno.ENOENT, errno.ENOTDIR) else Damaged
+            raise kind(self.location(name), f"it cannot be read ({error.strerror})") from error
 
     def names(self) -> list[str]:
         try:

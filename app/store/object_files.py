@@ -9,7 +9,7 @@ from datetime import timedelta
 from obstore.exceptions import BaseError, NotFoundError
 from obstore.store import ObjectStore, from_url
 
-from app.store.errors import Away, Damaged
+from app.store.errors import Away, Missing
 from app.store.files import Files
 from app.store.schema import MARKER
 from tpu.errors import StartupError
@@ -108,7 +108,7 @@ class ObjectFiles(Files):
                 # A missing bucket, or a store that is still starting, answers 404 too.
                 if MARKER not in self.names() or name in self._within(name.rpartition("/")[0]):
                     raise
-        raise Damaged(self.location(name), "it is not there")
+        raise Missing(self.location(name), "it is not there")
 
     def names(self) -> list[str]:
         with self._bucket.reached() as store:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from app.store.errors import Damaged
+from app.store.errors import Damaged, Missing
 from app.store.files import Files
 from app.store.journal import Journal, Position
 from app.store.manifest import MANIFEST, CatalogCopy
@@ -142,6 +142,7 @@ class Rescue:
 def _exists(folder: Folder, file: str) -> bool:
     try:
         folder.read(file)
-    except Damaged:
-        return False
+    except Damaged as error:
+        # A failing disk must not pass for an operator's step.
+        return not isinstance(error, Missing)
     return True

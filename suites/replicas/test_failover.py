@@ -103,6 +103,20 @@ def test_a_replica_ahead_of_the_journal_keeps_its_writes_until_told(pair):
     assert step(a) == 3
 
 
+def test_a_notice_that_cannot_be_read_does_not_accept_the_loss(pair):
+    a = ahead_of_the_standby(pair)
+    pair.fail_over(a)
+    unready_because(a, "is saved in")
+    (rescue,) = pair.rescues()
+    # A link to itself is unreadable to root too.
+    (rescue / "link").symlink_to("notice.txt")
+    (rescue / "link").replace(rescue / "notice.txt")
+    unready_because(pair.replica().spawn().wait_listening(), "rescue-")
+    assert count(a) == 3
+    accept_the_loss(pair)
+    assert count(a.wait_ready()) == 1
+
+
 @pytest.mark.parametrize("written_since", [2, 3, "and collected"])
 def test_a_replica_on_a_lost_branch_says_so_however_late_it_looks(pair, written_since):
     a = ahead_of_the_standby(pair, *HASTY)
