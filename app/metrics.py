@@ -12,7 +12,6 @@ from prometheus_client.registry import Collector
 
 from app.api.crowd import Crowd
 from app.service import Service
-from tpu.engine.lookup import Found
 from tpu.runtime.node import Node
 
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -56,6 +55,7 @@ class Metrics(Collector):
     def __init__(self, service: Service, crowd: Crowd) -> None:
         self.commit_seconds = Histogram()
         self.batch_lookups = Histogram((1, 2, 4, 8, 16, 32, 64, 128, 256))
+        self.templated_lookups = 0
         self._service, self._crowd = service, crowd
         self._requests: dict[tuple[str, int], int] = defaultdict(int)
         self._requests.update(dict.fromkeys(_FROM_ZERO, 0))
@@ -69,10 +69,9 @@ class Metrics(Collector):
         self._requests[route, status] += 1
         self._request_seconds[route].observe(seconds)
 
-    def count_keys(self, keys: int, found: Found) -> None:
+    def count_keys(self, keys: int, missing: int) -> None:
         self._keys += keys
-        for output in found.outputs:
-            self._missing_keys += len(output.missing)
+        self._missing_keys += missing
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
@@ -96,6 +95,8 @@ class Metrics(Collector):
         yield seconds
         yield CounterMetricFamily("embed_lookup_keys", "Keys looked up.", self._keys)
         yield CounterMetricFamily("embed_missing_keys", "Those with no row.", self._missing_keys)
+        templated = self.templated_lookups
+        yield CounterMetricFamily("embed_templated_lookups", "Served by one kernel.", templated)
         yield self.batch_lookups.add_to(
             HistogramMetricFamily("embed_batch_lookups", "Lookups in one device batch.")
         )

@@ -1,13 +1,15 @@
-"""What Numba kernels share: one way to compile them, argument types, and raw memory access.
+"""What Numba kernels share: one way to compile them, argument types, and raw memory access."""
 
-Numba's cache notices an edit to a kernel's own file only. After editing this one, delete the
-`__pycache__` folders.
-"""
-
+import re
+import sys
 from collections.abc import Callable
+from functools import cache
+from inspect import ismodule
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import xxhash
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic as numba_intrinsic
@@ -15,6 +17,7 @@ from numba.extending import intrinsic as numba_intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE_LINE_BYTES = 64
+_OWN_IMPORT = re.compile(r"^from ((?:tpu|app)\.\S+) import", re.MULTILINE)
 
 
 def reads(element: str, rank: int = 1) -> Any:
@@ -26,17 +29,56 @@ def writes(element: str, rank: int = 1) -> Any:
     return types.Array(getattr(types, element), rank, "C")
 
 
+def record(fields: Any) -> Any:
+    """The type of one element of an array with this structured dtype."""
+    return numba.from_dtype(fields)
+
+
 INT, UINT, FLOAT, BOOL = types.int64, types.uint64, types.float64, types.boolean
+BYTES = numba.typeof(b"")
 
 
-def kernel(*arguments: Any, cached: bool = True) -> Callable[[Function], Function]:
+def kernel(
+    *arguments: Any, cached: bool = True, short: bool = False
+) -> Callable[[Function], Function]:
     """Compiles at once for exactly these types, so that no call of it ever waits for Numba.
 
-    Kernels release the GIL. None uses `prange`: Numba's default threading layer aborts the
+    A kernel releases the GIL unless it is `short`: taking it back from a busy thread costs more
+    than such a kernel does. None uses `prange`: Numba's default threading layer aborts the
     process when two threads enter it at once. Only a function with a source file can be `cached`.
     """
-    compile_now = numba.njit(arguments, nogil=True, cache=cached, error_model="numpy")
-    return cast(Callable[[Function], Function], compile_now)
+    compile_now = numba.njit(arguments, nogil=not short, cache=cached, error_model="numpy")
+    return lambda function: cast(Function, compile_now(_stamped(function) if cached else function))
+
+
+def entry_point(function: Callable[..., int]) -> Any:
+    """Compiles a function of integers that kernels call by its `address`, with `call_at`."""
+    signature = INT(*[INT] * function.__code__.co_argcount)
+    return numba.cfunc(signature, cache=True, error_model="numpy")(_stamped(function))
+
+
+def _stamped(function: Function) -> Function:
+    """Numba's cache notices an edit to a kernel's own file only, and names its files by this."""
+    function.__qualname__ += f"_{_digest_of_imports(function.__module__):08x}"
+    return function
+
+
+@cache
+def _digest_of_imports(module: str) -> int:
+    """Over the modules of ours that it imports, and theirs in turn if they hold kernels."""
+    names = set(_OWN_IMPORT.findall(_source(module)))
+    names |= {one.__name__ for one in vars(sys.modules[module]).values() if ismodule(one)}
+    digest = xxhash.xxh32()
+    for name in sorted(names & sys.modules.keys()):
+        if name.startswith(("tpu.", "app.")):
+            has_kernels = __name__ in _OWN_IMPORT.findall(_source(name))
+            digest.update(f"{_source(name)}{has_kernels and _digest_of_imports(name)}".encode())
+    return digest.intdigest()
+
+
+@cache
+def _source(module: str) -> str:
+    return Path(sys.modules[module].__file__ or "").read_text("utf-8")
 
 
 def inline(function: Function) -> Function:
@@ -98,6 +140,33 @@ def fetch_add(_typing: Any, address: Any, amount: Any) -> Any:
         return builder.atomic_rmw("add", pointer, arguments[1], "seq_cst")
 
     return INT(INT, INT), emit
+
+
+@intrinsic
+def call_at(_typing: Any, address: Any, integers: Any) -> Any:
+    """Calls an `entry_point` with a tuple of integers."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        word, count = ir.IntType(64), len(integers)
+        function = ir.FunctionType(word, [word] * count).as_pointer()
+        values = [builder.extract_value(arguments[1], at) for at in range(count)]
+        return builder.call(builder.inttoptr(arguments[0], function), values)
+
+    return INT(INT, types.UniTuple(INT, len(integers))), emit
+
+
+@intrinsic
+def _pointer(_typing: Any, address: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], _BYTE_POINTER)
+
+    return types.voidptr(INT), emit
+
+
+@numba.njit(forceinline=True, _nrt=True)
+def array_at(address: int, shape: Any, dtype: Any) -> Any:
+    """A view of memory that something else keeps alive."""
+    return numba.carray(_pointer(address), shape, dtype)
 
 
 @inline

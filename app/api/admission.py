@@ -27,9 +27,13 @@ class Admission:
             message = f"Requests of {self.nbytes:,} bytes are in the queue. Retry shortly."
             raise Overloaded("queue_full", message)
 
+    def room_at_once(self) -> int:
+        """While `nbytes` is not 0: for a reply that takes no place here, and may go unread."""
+        room = self._most_bytes - self.nbytes
+        return room if self._unsent_bytes > self._most_bytes else max(room, _SMALL_REPLY_BYTES)
+
     def check_at_once(self, nbytes: int) -> None:
-        """For a reply that is made with no place in the queue, and may then go unread."""
-        if nbytes > _SMALL_REPLY_BYTES or self._unsent_bytes > self._most_bytes:
+        if nbytes > self.room_at_once():
             self.check(nbytes, 0)
 
     def charge(self, nbytes: int, held: int) -> None:

@@ -18,13 +18,13 @@ from app.api.crowd import CROWDING, Crowd, Crowding
 from app.api.errors import HeadTooLarge, refusal
 from app.api.held_replies import HeldReplies
 from app.api.outbox import OUTBOX, Outbox
-from app.api.shortcut import Shortcut
+from app.api.shortcut import Head, Shortcut
 
 MOST_HEAD_BYTES = 64 << 10
 # Parsed at a time. A pipelined request takes up to a hundred times its size once it is parsed.
 _PIECE_BYTES = 16 << 10
-# A declined lookup is decoded twice, and the next one on its connection is likely the same.
-_READS_AFTER_DECLINE = 8
+# The rest of a longer pipeline takes turns with other connections.
+_ANSWERS_TO_ONE_READ = 16
 
 
 class _Flow(FlowControl):
@@ -54,11 +54,17 @@ class Connection(HttpToolsProtocol):
         self.wire: asyncio.Transport | None = None
         self.idle_since = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._unparsed = memoryview(b"")
+        self._unparsed: bytes | memoryview = b""
         self._head_bytes = 0
         self._running: RequestResponseCycle | None = None
         self._crowding: Crowding | None = None
-        self._reads_before_shortcut = 0
+        self._fields: list[bytes] = []
+        """The names and values of the head that is being read."""
+        self._mid_head = self._answered = False
+        self._lookup: Head | None = None
+        """The request that is being read, while uvicorn has not been told of it."""
+        self._body = b""
+        self._answers_left = 0
 
     def accepted(self, wire: asyncio.Transport) -> None:
         """With the TCP transport, before any TLS handshake."""
@@ -77,6 +83,7 @@ class Connection(HttpToolsProtocol):
         self._start_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.hand_over()
         self.crowd.leave(self)
         self.crowd.answering.discard(self._outbox)
         self._outbox.emptied()
@@ -88,22 +95,63 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._outbox.held:
-            self._outbox.send_held()
         cycle, crowd = self.cycle, self.crowd
-        if cycle is None or cycle.response_complete:
+        if (cycle is None or cycle.response_complete) and not self._lookup:
             crowded = len(crowd.open) > crowd.harmless
             self._crowding = crowd.judge() if crowded else None
             if crowded and self._crowding is Crowding.BUSY:
                 self.retire(0)
-            if self._answered_at_once(data):
-                return
-        self._unparsed = memoryview(bytes(self._unparsed) + data if self._unparsed else data)
-        self._parse()
+        self._answers_left = _ANSWERS_TO_ONE_READ
+        self._parse(bytes(self._unparsed) + data if self._unparsed else data)
+
+    def on_message_begin(self) -> None:
+        self.url, self._fields = b"", []
+        self._mid_head, self._answered = True, False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields += name, value
+
+    def on_headers_complete(self) -> None:
+        self._mid_head, self._head_bytes = False, 0
+        if self._outbox.held:
+            self._outbox.send_held()
+        cycle = self.cycle
+        is_next = (cycle is None or cycle.response_complete) and not self.flow.write_paused
+        if is_next and self._shortcut and self._answers_left:
+            self._lookup = self._shortcut.read_head(self.parser, self.url, self._fields)
+        if not self._lookup:
+            self._begin_cycle()
+        elif self._timer:
+            self._stop_timer()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        super().on_body(body)
+        if self._lookup:
+            self._body += body
+        else:
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if (lookup := self._lookup) and self._shortcut:
+            dated, shed = self.server_state.default_headers, self._crowding is not None
+            if dated and (reply := self._shortcut.answer(lookup, self._body, dated[0], shed)):
+                self._lookup, self._body, self._answered = None, b"", True
+                self._answers_left -= 1
+                self._outbox.write_soon(reply)
+                self.idle_since = time.monotonic()
+                if not self.timeout_keep_alive_task:
+                    self._time_idleness(self.timeout_keep_alive)
+                return
+            self.hand_over()
+        super().on_message_complete()
+
+    def hand_over(self) -> None:
+        """Gives uvicorn as much as has been read of a lookup that the shortcut will not answer."""
+        if self._lookup:
+            body, self._lookup, self._body = self._body, None, b""
+            self._begin_cycle()
+            if body:
+                super().on_body(body)
 
     def on_response_complete(self) -> None:
         self.idle_since = time.monotonic()
@@ -111,8 +159,8 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         cycle = self.cycle
         if self._unparsed:
-            self._parse()
-        elif cycle.response_complete and (cycle.more_body or cycle.scope is not self.scope):
+            self._parse(self._unparsed)
+        elif cycle.response_complete and (cycle.more_body or self._mid_head):
             self._start_timer()
 
     def resume_writing(self) -> None:
@@ -124,15 +172,17 @@ class Connection(HttpToolsProtocol):
         """It has no request to answer, and no reply to send."""
         if not self.wire or self.wire.is_closing() or (self.flow and self.flow.write_paused):
             return False
-        return self.cycle is None or self.cycle.response_complete
+        return (self.cycle is None or self.cycle.response_complete) and not self._lookup
 
     def retire(self, within: float) -> None:
         """The next reply says `Connection: close`, which the shortcut's cannot."""
         self._shortcut = None
+        self.hand_over()
         super().retire(within)
 
     def shutdown(self) -> None:
         if self.transport:
+            self.hand_over()
             super().shutdown()
         elif self.wire:
             self.wire.close()
@@ -142,48 +192,45 @@ class Connection(HttpToolsProtocol):
         left = self.idle_since + self.timeout_keep_alive - time.monotonic()
         if left > 0:
             self._time_idleness(left)
+        elif self._lookup:
+            self.hand_over()
         else:
             super().timeout_keep_alive_handler()
 
-    def _answered_at_once(self, data: bytes) -> bool:
-        cycle, dated = self.cycle, self.server_state.default_headers
-        mid_request = (cycle.scope is not self.scope or cycle.more_body) if cycle else self.scope
-        if mid_request or self.flow.write_paused or not dated or not self._shortcut:
-            return False
-        shed = self._crowding is not None
-        if self._reads_before_shortcut and not shed:
-            self._reads_before_shortcut -= 1
-            return False
-        if not (reply := self._shortcut.answer(data, dated[0], shed)):
-            self._reads_before_shortcut = _READS_AFTER_DECLINE
-            return False
-        self._outbox.write_soon(reply)
-        self.idle_since = time.monotonic()
-        if self._timer:
-            self._stop_timer()
-            self._time_idleness(self.timeout_keep_alive)
-        return True
-
-    def _parse(self) -> None:
-        """Stops at a pipelined request, and goes on when that has begun."""
+    def _begin_cycle(self) -> None:
         self._unset_keepalive_if_required()
-        while self._unparsed and not self.pipeline and not self._outbox.is_closing():
-            before, piece = self.cycle, self._unparsed[:_PIECE_BYTES]
+        url, fields = self.url, self._fields
+        super().on_message_begin()
+        self.url = url
+        for name, value in zip(fields[::2], fields[1::2], strict=True):
+            super().on_header(name, value)
+        super().on_headers_complete()
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        """Stops at a pipelined request, and goes on when that has begun."""
+        self._answered = False
+        if len(data) > _PIECE_BYTES:
+            data = memoryview(data)
+        while data and not self.pipeline and not self._outbox.is_closing():
+            piece = data[:_PIECE_BYTES]
             self._head_bytes += len(piece)
             try:
-                self._unparsed = self._unparsed[self._feed(piece) :] or memoryview(b"")
+                data = data[self._feed(piece) :]
             except (httptools.HttpParserError, httptools.HttpParserUpgrade):
                 self.logger.warning("Invalid HTTP request received.")
                 self.send_400_response("Invalid HTTP request received.")
                 return
-            if self.cycle is not before:
-                self._head_bytes = 0
-            elif self._head_bytes > MOST_HEAD_BYTES:
+            if self._head_bytes > MOST_HEAD_BYTES:
                 self._refuse_head()
-        if self.cycle is None or self.cycle.response_complete:
-            self._start_timer()
+        self._unparsed = data or b""
+        if self._lookup and self._shortcut:
+            self._shortcut.await_body(self.hand_over)
+        elif not self._answered:
+            self._unset_keepalive_if_required()
+            if self.cycle is None or self.cycle.response_complete:
+                self._start_timer()
 
-    def _feed(self, piece: memoryview) -> int:
+    def _feed(self, piece: bytes | memoryview) -> int:
         """Gives the bytes used. Java's `HttpClient` and `curl --http2` offer h2c, and httptools
         then takes the body for the new protocol's, so their head is read again without the offer.
         """

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Mapping
 
 from app.api.admission import Admission
+from app.api.at_once import AtOnce
 from app.api.auth import Guard
 from app.api.crowd import Crowd, connections_that_fit
 from app.api.exchange import SlowBodies
@@ -28,6 +29,7 @@ class Context:
         self.reads = Reads(
             self.catalog, settings, self.admission, self.metrics, self.store.writer.wake
         )
+        self.at_once = AtOnce(self.catalog, settings, self.admission, self.metrics, self.reads)
         self.store.writer.on_commit = self.metrics.commit_seconds.observe
         service.watched.append(lambda: self.reads.batcher.died)
         self._id_prefix, self._numbers = secrets.token_hex(6).encode(), itertools.count(1)

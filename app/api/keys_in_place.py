@@ -16,7 +16,7 @@ _COMMA, _QUOTE, _BACKSLASH, _SPACE, _OPEN_ARRAY, _UNICODE = b',"\\ [u'
 _NOT_ASCII = 0x80
 # A scan gives how it ended, the keys that it read, and where a long one starts and ends.
 _Scan = tuple[int, int, int, int]
-_READ, _NEEDS_DECODING, _LONG = range(3)
+READ, _NEEDS_DECODING, _LONG = range(3)
 
 
 class LongKey(NamedTuple):
@@ -33,9 +33,9 @@ def keys_in_place(raw: Raw, binary: bool, most_keys: int, most_bytes: int) -> Ke
     """
     data = memoryview(raw)
     if not binary and data[0] == _OPEN_ARRAY:
-        start, room, scan = 1, min(len(data) // len('"",'), most_keys), _scan_json
+        start, room, scan = 1, min(len(data) // len('"",'), most_keys), scan_json
     elif binary and (start := _HEAD_BYTES.get(data[0], 0)):
-        room, scan = int.from_bytes(data[1:start], "big"), _scan_packed
+        room, scan = int.from_bytes(data[1:start], "big"), scan_packed
         if room > most_keys:
             return None
     else:
@@ -44,11 +44,11 @@ def keys_in_place(raw: Raw, binary: bool, most_keys: int, most_bytes: int) -> Ke
     outcome, count, first, end = scan(text, most_bytes, words)
     if outcome == _LONG:
         return LongKey(count, Raw(text[first:end].data))
-    return Keys(words[:count], text) if outcome == _READ else None
+    return Keys(words[:count], text) if outcome == READ else None
 
 
 @kernel(reads("uint8"), INT, writes("int64"))
-def _scan_packed(text: Bytes, most_bytes: int, words: Int64s) -> _Scan:
+def scan_packed(text: Bytes, most_bytes: int, words: Int64s) -> _Scan:
     at = bits = 0
     for key in range(len(words)):
         first, mark = at, int(text[at])
@@ -66,7 +66,7 @@ def _scan_packed(text: Bytes, most_bytes: int, words: Int64s) -> _Scan:
         for byte in range(at, at + length):
             bits |= text[np.uint64(byte)]
         at += length
-    return _READ if bits < _NOT_ASCII else _NEEDS_DECODING, len(words), 0, 0
+    return READ if bits < _NOT_ASCII else _NEEDS_DECODING, len(words), 0, 0
 
 
 @inline
@@ -98,8 +98,8 @@ def _decodes_to_more(text: Bytes, at: int, end: int, most_bytes: int) -> bool:
 
 
 @kernel(reads("uint8"), INT, writes("int64"))
-def _scan_json(text: Bytes, most_bytes: int, words: Int64s) -> _Scan:
-    at, key, outcome, closing_bracket = 0, 0, _READ, len(text) - 1
+def scan_json(text: Bytes, most_bytes: int, words: Int64s) -> _Scan:
+    at, key, outcome, closing_bracket = 0, 0, READ, len(text) - 1
     while at < closing_bracket:
         first, byte, at = at, text[np.uint64(at)], at + 1
         if byte == _COMMA or byte <= _SPACE:

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from uvicorn.protocols.http.flow_control import FlowControl
 
 from app.api.admission import Admission
 from app.api.held_replies import HeldReplies
+
+Pieces: TypeAlias = Sequence[bytes | memoryview]
 
 OUTBOX = "outbox"
 """Its key in a scope's `state`."""
@@ -31,7 +34,7 @@ class Outbox:
         self._admission, self._replies = admission, replies
         self._loop = asyncio.get_running_loop()
         self.is_closing = wire.is_closing
-        self.held: Sequence[bytes] | None = None
+        self.held: Pieces | None = None
         self._joined: list[bytes] | None = None
         # Writing is then paused exactly while a byte is left in this process.
         wire.set_write_buffer_limits(high=0)
@@ -41,6 +44,7 @@ class Outbox:
         self._joined = []
 
     def write(self, data: bytes) -> None:
+        self.send_held()
         if self._joined is not None:
             self._joined.append(data)
             if len(self._joined) == 2:
@@ -49,8 +53,8 @@ class Outbox:
         elif data:
             self._send((data,))
 
-    def write_soon(self, reply: tuple[bytes, bytes]) -> None:
-        """Call `send_held` before any other write."""
+    def write_soon(self, reply: Pieces) -> None:
+        """A head and a body. Call `send_held` first."""
         if len(reply[1]) > _MOST_HELD_BYTES:
             self._send(reply)
         else:
@@ -72,7 +76,7 @@ class Outbox:
         self._transport.close()
         self._wire.close()
 
-    def _send(self, pieces: Sequence[bytes]) -> None:
+    def _send(self, pieces: Pieces) -> None:
         if not self.is_closing():
             self._transport.writelines(pieces)
             if self._flow.write_paused:

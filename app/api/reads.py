@@ -19,16 +19,17 @@ from app.metrics import Metrics
 from app.settings import Settings
 from tpu.engine.catalog import Catalog
 from tpu.engine.lookup import Bind, Found, Lookup, look_up, look_up_now
+from tpu.engine.table import Table
 from tpu.errors import Unavailable
 
 Result = TypeVar("Result")
 
 _MIN_VERSION_SECONDS = 1.0
 # About a millisecond's work on the event loop.
-_INLINE_BYTES = 4 << 20
+INLINE_BYTES = 4 << 20
 _KEY_WORK_BYTES = 64
 # Writing a number as text costs this many times more than copying it, and 3 times the bytes.
-_TEXT_WORK, _TEXT_SIZE = 16, 3
+TEXT_WORK, TEXT_SIZE = 16, 3
 
 
 class Cost(NamedTuple):
@@ -91,8 +92,8 @@ class Reads:
             return None
         try:
             lookup = Lookup(name, bind, catalog.resolve(name))
-            cost = _measure(lookup, as_text)
-            if cost.work <= _INLINE_BYTES and not cost.on_device:
+            cost = measure(lookup, as_text)
+            if cost.work <= INLINE_BYTES and not cost.on_device:
                 if self._admission.nbytes:
                     self._admission.check_at_once(cost.reply_bytes)
                 found = Found(lookup.engine.name, catalog.version, look_up_now(lookup.features))
@@ -117,7 +118,7 @@ class Reads:
         if begun is None:
             exchange.admit()
             lookup = await self.run(lambda: self._bind(name, bind), deadline)
-            begun = Begun(lookup, _measure(lookup, as_text), None)
+            begun = Begun(lookup, measure(lookup, as_text), None)
         lookup, (keys, work, size, on_device), found = begun
         if found is None:
             exchange.admit(size)
@@ -125,8 +126,8 @@ class Reads:
                 found = await self._batched(lookup, keys, size, deadline)
             else:
                 found = await self.run(lambda: self._look_up_alone(lookup), deadline)
-        self._metrics.count_keys(keys, found)
-        return encode(found) if work <= _INLINE_BYTES else await self.run(lambda: encode(found))
+        self._metrics.count_keys(keys, found.missing_keys)
+        return encode(found) if work <= INLINE_BYTES else await self.run(lambda: encode(found))
 
     async def run(
         self,
@@ -176,17 +177,21 @@ class Reads:
                 reached.get_loop().call_soon_threadsafe(reached.cancel)
 
 
-def _measure(lookup: Lookup, as_text: bool) -> Cost:
+def key_work(table: Table) -> int:
+    return table.format.row_bytes + _KEY_WORK_BYTES
+
+
+def measure(lookup: Lookup, as_text: bool) -> Cost:
     keys = read = output = 0
     on_device = False
     for feature in lookup.features:
         table, count = feature.table, len(feature.keys.words)
         keys += count
-        read += count * (table.format.row_bytes + _KEY_WORK_BYTES)
+        read += count * key_work(table)
         output += 4 * feature.output_rows * table.format.dim
         on_device |= table.executor.placement == "device"
     if as_text:
-        return Cost(keys, read + _TEXT_WORK * output, _TEXT_SIZE * output, on_device)
+        return Cost(keys, read + TEXT_WORK * output, TEXT_SIZE * output, on_device)
     return Cost(keys, read + output, output, on_device)
 
 

@@ -10,15 +10,32 @@ import orjson
 from app.api.encodings import JSON, Encoding
 from tpu.arrays import Floats
 from tpu.engine import bags
-from tpu.engine.lookup import Found
+from tpu.engine.features import NONE_MISSING
+from tpu.engine.lookup import Found, Output
 from tpu.engine.search import Hits
 from tpu.errors import Invalid
 from tpu.executors.row_format import Dtype, RowFormat
+from tpu.native import kernel, reads
 
 # orjson holds the GIL, for a few milliseconds on this many numbers.
 _NUMBERS_AT_ONCE = 1 << 17
 # The one float32 whose shortest decimal form, read as a double, rounds to another float32.
 _MISREAD = np.float32(7.0385307e-26)
+
+
+class _Rows(msgspec.Struct):
+    shape: tuple[int, int]
+    values: bytes
+    missing: list[int]
+
+
+class _Reply(msgspec.Struct):
+    engine: str
+    version: int
+    features: dict[str, _Rows]
+
+
+_reply_decoder = msgspec.msgpack.Decoder(_Reply)
 
 
 def encode_found(names: Iterable[str], dtype: Dtype, encoding: Encoding, found: Found) -> bytes:
@@ -32,6 +49,19 @@ def encode_found(names: Iterable[str], dtype: Dtype, encoding: Encoding, found: 
             encoded = _narrowed(values, dtype, name).data
         features[name] = {"shape": values.shape, "values": encoded, "missing": missing.tolist()}
     return encoding.encode({"engine": found.engine, "version": found.version, "features": features})
+
+
+def decode_found(reply: memoryview) -> tuple[Iterable[str], Found]:
+    """The inverse of `encode_found` for MessagePack and float32."""
+    engine, version, features = msgspec.structs.astuple(_reply_decoder.decode(reply))
+    outputs = [
+        Output(
+            np.ndarray(rows.shape, np.float32, rows.values),
+            np.array(rows.missing) if rows.missing else NONE_MISSING,
+        )
+        for rows in features.values()
+    ]
+    return features, Found(engine, version, outputs)
 
 
 def encode_hits(hits: Hits, keys_as_strings: bool, encoding: Encoding) -> bytes:
@@ -50,7 +80,15 @@ def encode_hits(hits: Hits, keys_as_strings: bool, encoding: Encoding) -> bytes:
 
 def exact(values: Floats) -> Any:
     """The values in a form whose JSON any parser reads back to the same float32 bits."""
-    return values.astype(np.float64) if (np.abs(values) == _MISREAD).any() else values
+    return values.astype(np.float64) if _would_be_misread(values.ravel()) else values
+
+
+@kernel(reads("float32"), short=True)
+def _would_be_misread(values: Floats) -> bool:
+    found = False
+    for at in range(len(values)):
+        found |= abs(values[at]) == _MISREAD
+    return found
 
 
 def json_numbers(values: Floats) -> Any:

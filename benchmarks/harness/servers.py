@@ -6,16 +6,19 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from tests.support.relay import free_port
-from tests.support.server import FRESH, Server, wait_until
+from tests.support.server import FRESH, ROOT, Server, wait_until
 
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
+BASELINE = os.environ.get("BASELINE", "68e642b")
+"""A commit of ours to run beside this one, since ratios to Redis depend on the CPU."""
 MESSAGEPACK = {"Content-Type": "application/msgpack"}
 
 
@@ -38,12 +41,23 @@ def scratch_folder():
         yield Path(folder)
 
 
+@cache
+def checked_out(commit):
+    """Its folder. It runs on today's dependencies."""
+    folder = ROOT / "build" / f"commit-{commit}"
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit])
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
 @contextmanager
-def embed_server(*flags, pinned=True, env=None):
+def embed_server(*flags, pinned=True, env=None, commit=None):
     cores = SERVER_CORE if pinned else ",".join(map(str, CORES))
+    command = on_core(cores, "env", "-C", checked_out(commit) if commit else ROOT, *FRESH)
     with (
         scratch_folder() as folder,
-        Server(folder / "data", *flags, env=env, command=on_core(cores, *FRESH)) as server,
+        Server(folder / "data", *flags, env=env, command=command) as server,
     ):
         yield server
 

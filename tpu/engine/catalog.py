@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from tpu.engine.changes import Change, DeleteEngine, MoveAlias
+from tpu.engine.changes import Change, DeleteEngine, MoveAlias, WriteRows
 from tpu.engine.prepare import Prepared, prepare
 from tpu.engine.state import EngineState
 from tpu.errors import NotFound, Unavailable, quoted
@@ -26,6 +26,8 @@ class Catalog:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.version = 0
+        self.schema_version = 0
+        """Rises whenever a name may have come to mean other tables."""
         self.engines = ResourceManager[EngineState]()
         self.aliases: dict[str, str] = {}
         self.lock = ReadWriteLock()
@@ -108,9 +110,12 @@ class Catalog:
                 for name in self.engines.names():
                     self.engines.delete(name)
                 self.aliases, self.version = {}, 0
+                self.schema_version += 1
 
     def _alter(self, prepared: Prepared, version: int) -> None:
         change = prepared.change
+        if prepared.replacement or not isinstance(change, WriteRows):
+            self.schema_version += 1
         for write in prepared.writes:
             write.apply()
         if prepared.replacement:

@@ -92,7 +92,7 @@ class Feature:
 
 def check_range(keys: Keys, rows: int, field: str, lowest: int = 0) -> None:
     """JAX would clamp or wrap such a key, and a host kernel would read stray memory."""
-    if (at := _first_outside(keys.words, lowest, rows)) >= 0:
+    if (at := first_outside(keys.words, lowest, rows)) >= 0:
         raise Invalid(
             "key_out_of_range",
             f"Key {keys.words[at]} at position {at} is outside this index table. "
@@ -102,7 +102,7 @@ def check_range(keys: Keys, rows: int, field: str, lowest: int = 0) -> None:
 
 
 @kernel(reads("int64"), INT, INT)
-def _first_outside(words: Int64s, lowest: int, end: int) -> int:
+def first_outside(words: Int64s, lowest: int, end: int) -> int:
     for at in range(len(words)):
         if not lowest <= words[at] < end:
             return at

@@ -4,9 +4,8 @@ Only integer hashing and correctly rounded float64 arithmetic are used, so every
 release gives the same bits. Golden vectors in the tests pin them.
 """
 
-from abc import abstractmethod
 from statistics import NormalDist
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,9 +32,23 @@ _UNIFORM = np.array([-1.0, 1.0])
 _TRUNCATED_NORMAL = _truncated_normal_quantiles()
 
 
+class Distribution(NamedTuple):
+    seed: np.uint64
+    quantiles: Quantiles
+    scale: float
+
+
 class Initializer(Model):
-    @abstractmethod
-    def rows(self, keys: Keys, dim: int) -> Floats: ...
+    @property
+    def distribution(self) -> Distribution | None:
+        """None for zeros."""
+        return None
+
+    def rows(self, keys: Keys, dim: int) -> Floats:
+        out = np.zeros((len(keys), dim), np.float32)
+        if distribution := self.distribution:
+            draw(keys.words, keys.text, keys.strings, *distribution, out)
+        return out
 
     @property
     def bound(self) -> float:
@@ -53,20 +66,14 @@ class Initializer(Model):
 class Zeros(Initializer):
     type: Literal["zeros"] = "zeros"
 
-    def rows(self, keys: Keys, dim: int) -> Floats:
-        return np.zeros((len(keys), dim), np.float32)
-
 
 class _Random(Initializer):
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
     """Defaults to the CRC-32 of the table's name."""
 
-    def _draw(self, keys: Keys, dim: int, quantiles: Quantiles, scale: float | None) -> Floats:
+    def _scaled(self, quantiles: Quantiles, scale: float | None) -> Distribution:
         assert self.seed is not None and scale is not None, "defaults are filled in at creation"
-        out = np.empty((len(keys), dim), np.float32)
-        seed = np.uint64(self.seed % 2**64)
-        _draw(keys.words, keys.text, keys.strings, seed, quantiles, scale, out)
-        return out
+        return Distribution(np.uint64(self.seed % 2**64), quantiles, scale)
 
 
 class Uniform(_Random):
@@ -76,8 +83,9 @@ class Uniform(_Random):
     limit: NonNegative | None = None
     """Defaults to 1/√dim."""
 
-    def rows(self, keys: Keys, dim: int) -> Floats:
-        return self._draw(keys, dim, _UNIFORM, self.limit)
+    @property
+    def distribution(self) -> Distribution:
+        return self._scaled(_UNIFORM, self.limit)
 
     @property
     def bound(self) -> float:
@@ -91,8 +99,9 @@ class TruncatedNormal(_Random):
     stddev: NonNegative | None = None
     """Defaults to 1/√dim."""
 
-    def rows(self, keys: Keys, dim: int) -> Floats:
-        return self._draw(keys, dim, _TRUNCATED_NORMAL, self.stddev)
+    @property
+    def distribution(self) -> Distribution:
+        return self._scaled(_TRUNCATED_NORMAL, self.stddev)
 
     @property
     def bound(self) -> float:
@@ -105,7 +114,7 @@ AnyInitializer: TypeAlias = Annotated[
 
 
 @kernel(reads("int64"), reads("uint8"), BOOL, UINT, reads("float64"), FLOAT, writes("float32", 2))
-def _draw(
+def draw(
     words: Int64s,
     text: Bytes,
     strings: bool,

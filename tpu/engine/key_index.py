@@ -82,7 +82,9 @@ class HashIndex:
         self.nbytes = 0
         self._strings = strings
         self._memory = memory
-        self._arrays = _Arrays(np.zeros(1, np.uint64), np.zeros(0, np.int64), np.zeros(0, np.uint8))
+        self.direct = np.zeros((len(_Arrays._fields), 2), np.int64)
+        """Each array's address and length, for a kernel that holds the GIL."""
+        self._swap_in(np.zeros(1, np.uint64), np.zeros(0, np.int64), np.zeros(0, np.uint8))
         self._text_end = self._live_text_bytes = 0
         self._free: list[Slots] = []
 
@@ -187,7 +189,8 @@ class HashIndex:
         index_kernels.rehash(old.entries, entries)
         words, times = _zeros(capacity, np.int64), _zeros(capacity, np.int64)
         words[: self.end], times[: self.end] = old.words[: self.end], self.times[: self.end]
-        self._arrays, self.times = _Arrays(entries, words, old.text), times
+        self._swap_in(entries, words, old.text)
+        self.times = times
 
     def _repack_text(self, size: int) -> None:
         """Leaves the text of deleted keys behind."""
@@ -195,7 +198,14 @@ class HashIndex:
         packed = Keys(old.words[slots], old.text).detached()
         words, text = _zeros(len(old.words), np.int64), _zeros(size, np.uint8)
         words[slots], text[: len(packed.text)] = packed.words, packed.text
-        self._arrays, self._text_end = _Arrays(old.entries, words, text), len(packed.text)
+        self._swap_in(old.entries, words, text)
+        self._text_end = len(packed.text)
+
+    def _swap_in(self, entries: index_kernels.Entries, words: Int64s, text: Bytes) -> None:
+        arrays = _Arrays(entries, words, text)
+        # In one step, and while the old arrays are still alive.
+        self.direct[:] = np.array([(array.ctypes.data, len(array)) for array in arrays])
+        self._arrays = arrays
 
 
 KeyIndex: TypeAlias = DenseIndex | HashIndex

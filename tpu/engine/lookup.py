@@ -29,6 +29,10 @@ class Found(NamedTuple):
     version: int
     outputs: list[Output]
 
+    @property
+    def missing_keys(self) -> int:
+        return sum(len(output.missing) for output in self.outputs)
+
 
 class Lookup:
     """A request on its way. It holds keys and never slots, so it may wait in a queue."""

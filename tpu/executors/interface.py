@@ -13,7 +13,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from tpu.arrays import Floats, Int32s, Mask, Slots, Stored
+from tpu.arrays import Floats, Int32s, Int64s, Mask, Slots, Stored
 from tpu.executors.memory import Growth, MemoryBudget
 from tpu.executors.row_format import RowFormat
 
@@ -33,6 +33,14 @@ class Buffer:
         """What the buffer takes from its executor's budget, over all chips."""
         self.extreme: Mask | None = None
         """By slot, the extreme `int8` rows, once there has been one."""
+        self.direct: Int64s | None = None
+        """Lets a kernel that holds the GIL read this buffer, where its executor allows that.
+
+        The first word is the address of `read(direct, slots, keys, lengths, bags, weights, out)`.
+        Arrays are addresses, or 0 for none. It fills `out` with a `Pool`, or without `lengths`
+        with a `Gather` as float32, and gives 0 if it cannot. `out` need not be aligned for a
+        `Gather` of float32 rows.
+        """
 
 
 BufferType = TypeVar("BufferType", bound=Buffer)

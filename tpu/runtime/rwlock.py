@@ -22,13 +22,21 @@ class ReadWriteLock:
         self._waiting_readers = 0
         self._writer = False
         self._writes = 0
+        self._long_write = -1
 
-    def try_read(self) -> bool:
+    def try_read(self, patience: float = 0.0) -> bool:
+        """Once a write has outlasted someone's `patience`, nobody else waits for it here."""
         with self._mutex:
-            if self._writer:
+            if not self._writer:
+                self._readers += 1
+                return True
+            if not patience or self._long_write == self._writes:
                 return False
-            self._readers += 1
-            return True
+            if self._wait_for_write(patience):
+                return True
+            self._waiting_readers -= 1
+            self._long_write = self._writes
+            return False
 
     def end_read(self) -> None:
         with self._mutex:
@@ -40,9 +48,7 @@ class ReadWriteLock:
     def reading(self) -> Iterator[None]:
         with self._mutex:
             if self._writer:
-                self._waiting_readers += 1
-                writes = self._writes
-                self._changed.wait_for(lambda: self._writes != writes)
+                self._wait_for_write(None)
             else:
                 self._readers += 1
         try:
@@ -67,3 +73,9 @@ class ReadWriteLock:
                 self._readers += self._waiting_readers
                 self._waiting_readers = 0
                 self._changed.notify_all()
+
+    def _wait_for_write(self, patience: float | None) -> bool:
+        """The writer counts this thread as a reader when it ends."""
+        self._waiting_readers += 1
+        writes = self._writes
+        return self._changed.wait_for(lambda: self._writes != writes, patience)

@@ -67,12 +67,21 @@ async def _serve_lookup(context: Context, exchange: Exchange, engine: str) -> No
     context.guard.check(Scope.READ, exchange.headers)
     Call(context, exchange).refuse_parameters()
     encoding, reply_encoding = negotiate(exchange.headers)
-    body = await exchange.body()
+    body, reply = await exchange.body(), None
+    if len(body) <= SMALL_BODY_BYTES and not exchange.crowding:
+        reply = context.at_once.look_up(engine, body, encoding, reply_encoding)
+    if reply is None:
+        reply = await _look_up_in_turn(context, exchange, engine, body)
+    await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], bytes(reply))
+
+
+async def _look_up_in_turn(context: Context, exchange: Exchange, engine: str, body: bytes) -> bytes:
+    encoding, reply_encoding = negotiate(exchange.headers)
     request = await _decode(LookupRequest, body, encoding, context)
     deadline = _deadline(request, exchange)
     if request.min_version:
         await context.reads.reach(request.min_version, exchange, deadline)
-    reply = await context.reads.look_up(
+    return await context.reads.look_up(
         exchange,
         engine,
         partial(bind_lookup, request, encoding, context.settings),
@@ -81,7 +90,6 @@ async def _serve_lookup(context: Context, exchange: Exchange, engine: str) -> No
         as_text=not reply_encoding.binary,
         deadline=deadline,
     )
-    await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
 
 
 @router.post(

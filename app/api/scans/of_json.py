@@ -32,36 +32,36 @@ _DIGITS, _BLOCK_BYTES = 12, 128
 
 
 @inline
-def _byte(text: Bytes, at: int) -> int:
+def byte_at(text: Bytes, at: int) -> int:
     return int(text[np.uint64(at)]) if at < len(text) else 0
 
 
 @inline
-def _after_spaces(text: Bytes, at: int) -> int:
-    byte = _byte(text, at)
+def after_spaces(text: Bytes, at: int) -> int:
+    byte = byte_at(text, at)
     while byte <= _SPACE and byte in (_SPACE, _LINE_FEED, _TAB, _RETURN):
         at += 1
-        byte = _byte(text, at)
+        byte = byte_at(text, at)
     return at
 
 
 # Each of these gives the place after its token or, for a fault, the complement of that one's place.
 @inline
-def _after_string(text: Bytes, at: int) -> int:
+def after_string(text: Bytes, at: int) -> int:
     """UTF-8 and surrogate pairs are the decoder's to check."""
     at += 1
     while True:
-        byte = _byte(text, at)
+        byte = byte_at(text, at)
         if byte == _QUOTE:
             return at + 1
         if byte < _SPACE:
             return ~at
         if byte == _BACKSLASH:
             at += 1
-            if not _IS_ESCAPE[_byte(text, at)]:
+            if not _IS_ESCAPE[byte_at(text, at)]:
                 return ~at
-            for digit in range(at + 1, at + 5 if _byte(text, at) == _UNICODE else at):
-                if not _IS_HEX[_byte(text, digit)]:
+            for digit in range(at + 1, at + 5 if byte_at(text, at) == _UNICODE else at):
+                if not _IS_HEX[byte_at(text, digit)]:
                     return ~digit
         at += 1
 
@@ -69,35 +69,35 @@ def _after_string(text: Bytes, at: int) -> int:
 @inline
 def _after_digits(text: Bytes, first: int) -> int:
     at = first
-    while _ZERO <= _byte(text, at) <= _NINE:
+    while _ZERO <= byte_at(text, at) <= _NINE:
         at += 1
     return at if at > first else ~at
 
 
 @inline
 def _after_number(text: Bytes, at: int) -> int:
-    at += int(_byte(text, at) == _MINUS)
-    at = at + 1 if _byte(text, at) == _ZERO else _after_digits(text, at)
-    if at >= 0 and _byte(text, at) == _POINT:
+    at += int(byte_at(text, at) == _MINUS)
+    at = at + 1 if byte_at(text, at) == _ZERO else _after_digits(text, at)
+    if at >= 0 and byte_at(text, at) == _POINT:
         at = _after_digits(text, at + 1)
-    if at >= 0 and _byte(text, at) in (_SMALL_E, _LARGE_E):
-        at = _after_digits(text, at + 1 + int(_byte(text, at + 1) in (_MINUS, _PLUS)))
+    if at >= 0 and byte_at(text, at) in (_SMALL_E, _LARGE_E):
+        at = _after_digits(text, at + 1 + int(byte_at(text, at + 1) in (_MINUS, _PLUS)))
     return at
 
 
 @inline
 def _after_word(text: Bytes, at: int, word: Bytes) -> int:
     for place in range(len(word)):
-        if _byte(text, at + place) != word[place]:
+        if byte_at(text, at + place) != word[place]:
             return ~(at + place)
     return at + len(word)
 
 
 @inline
 def _after_scalar(text: Bytes, at: int) -> int:
-    byte = _byte(text, at)
+    byte = byte_at(text, at)
     if byte == _QUOTE:
-        return _after_string(text, at)
+        return after_string(text, at)
     if byte <= _NINE:
         return _after_number(text, at)
     if byte == _TRUE[0]:
@@ -158,8 +158,8 @@ def walk(text: Bytes, kept_depth: int, outline: Bytes) -> Walk:
     array_depth = -1  # Of the array that is being left out, if one is.
     expected, may_close = _VALUE, False
     while depth or expected != _COMMA_NEXT:
-        start = _after_spaces(text, at)
-        at, byte = start + 1, _byte(text, start)
+        start = after_spaces(text, at)
+        at, byte = start + 1, byte_at(text, start)
         if (may_close or expected == _COMMA_NEXT) and byte == closers[depth - 1]:
             depth, expected = depth - 1, _COMMA_NEXT
             if array_depth < 0 and byte == _CLOSE_OBJECT:
@@ -182,7 +182,7 @@ def walk(text: Bytes, kept_depth: int, outline: Bytes) -> Walk:
         elif expected == _VALUE:
             at, expected = _after_scalar(text, start), _COMMA_NEXT
         elif expected == _NAME and byte == _QUOTE:
-            at, expected = _after_string(text, start), _COLON_NEXT
+            at, expected = after_string(text, start), _COLON_NEXT
             if array_depth < 0 and at >= 0:
                 height = add_name(names, height, text, start, at)
         elif expected == _COLON_NEXT and byte == _COLON:
@@ -198,7 +198,7 @@ def walk(text: Bytes, kept_depth: int, outline: Bytes) -> Walk:
             size, array_depth = _append_span(outline, size, array_start, at), -1
         if 0 < len(outline) < size:
             return OUTLINE_FULL, start, size
-    at = _after_spaces(text, at)
+    at = after_spaces(text, at)
     if at < len(text):
         return MALFORMED, at, size
     return MAY_REPEAT if height < 0 else DISTINCT, at, size
@@ -208,9 +208,9 @@ def walk(text: Bytes, kept_depth: int, outline: Bytes) -> Walk:
 def _after_item(text: Bytes, at: int) -> int:
     depth = 0
     while at < len(text):
-        byte = _byte(text, at)
+        byte = byte_at(text, at)
         if byte == _QUOTE:
-            at = abs(_after_string(text, at))
+            at = abs(after_string(text, at))
             continue
         if not depth and (byte in (_COMMA, _CLOSE_ARRAY) or byte <= _SPACE):
             break
@@ -224,21 +224,21 @@ def _after_item(text: Bytes, at: int) -> int:
 @kernel(reads("uint8"), INT, INT)
 def cut(array: Bytes, at: int, most_bytes: int) -> Cut:
     """As many items of a well-formed array as fit, and at least one if any is left."""
-    start = _after_spaces(array, max(at, 1))
+    start = after_spaces(array, max(at, 1))
     at, count = _after_numbers(array, start, start + most_bytes)
-    end, at = at - int(count > 0), _after_spaces(array, at)
+    end, at = at - int(count > 0), after_spaces(array, at)
     while at < len(array) - 1:
         after = _after_item(array, at)
         if count and after - start > most_bytes:
             break
         end, count = after, count + 1
-        at = _after_spaces(array, _after_spaces(array, after) + 1)
+        at = after_spaces(array, after_spaces(array, after) + 1)
     return start, end, count, at
 
 
 @kernel(reads("uint8"))
 def is_nested(value: Bytes) -> bool:
-    return _byte(value, 0) == _OPEN_ARRAY and _byte(value, _after_spaces(value, 1)) == _OPEN_ARRAY
+    return byte_at(value, 0) == _OPEN_ARRAY and byte_at(value, after_spaces(value, 1)) == _OPEN_ARRAY
 
 
 @kernel(reads("uint8"), reads("int64"), writes("uint8"))
@@ -247,7 +247,7 @@ def flatten(array: Bytes, shape: Int64s, flat: Bytes) -> bool:
     items = np.zeros(len(shape), np.int64)
     at = depth = 0
     while at < len(array):
-        byte, end = _byte(array, at), at + 1
+        byte, end = byte_at(array, at), at + 1
         flat[at] = _COMMA if byte == _COMMA else _SPACE
         if byte == _CLOSE_ARRAY:
             depth -= 1

@@ -21,21 +21,21 @@ from app.api.scans.walks import (
 from tpu.arrays import Bytes, Int64s
 from tpu.native import INT, inline, kernel, reads, writes
 
-_OTHER, _STRING, _BIN, _ARRAY, _MAP, _UNUSED = range(6)
+_OTHER, _STRING, BIN, ARRAY, _MAP, _UNUSED = range(6)
 _PAIR, _UINT_64 = 0x92, 0xCF
 
 
 def _marks() -> Int64s:
     """For each first byte: its kind, the bytes that give its length, and what to add to that."""
     marks = np.zeros((256, 3), np.int64)
-    for kind, first, count in ((_MAP, 0x80, 16), (_ARRAY, 0x90, 16), (_STRING, 0xA0, 32)):
+    for kind, first, count in ((_MAP, 0x80, 16), (ARRAY, 0x90, 16), (_STRING, 0xA0, 32)):
         marks[first : first + count] = [(kind, 0, length) for length in range(count)]
     marks[0xC1] = _UNUSED, 0, 0
-    marks[0xC4:0xC7] = [(_BIN, size, 0) for size in (1, 2, 4)]
+    marks[0xC4:0xC7] = [(BIN, size, 0) for size in (1, 2, 4)]
     marks[0xC7:0xCA] = [(_OTHER, size, 1) for size in (1, 2, 4)]
     marks[0xCA:0xD9] = [(_OTHER, 0, n) for n in (4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2, 3, 5, 9, 17)]
     marks[0xD9:0xDC] = [(_STRING, size, 0) for size in (1, 2, 4)]
-    marks[0xDC:0xE0] = [(kind, size, 0) for kind in (_ARRAY, _MAP) for size in (2, 4)]
+    marks[0xDC:0xE0] = [(kind, size, 0) for kind in (ARRAY, _MAP) for size in (2, 4)]
     return marks
 
 
@@ -43,7 +43,7 @@ _MARKS = _marks()
 
 
 @inline
-def _head(data: Bytes, at: int) -> tuple[int, int, int]:
+def head(data: Bytes, at: int) -> tuple[int, int, int]:
     """The value's kind, its length in bytes or items, and where those start."""
     mark = data[np.uint64(at)]
     length, after = 0, at + 1 + _MARKS[mark, 1]
@@ -53,14 +53,14 @@ def _head(data: Bytes, at: int) -> tuple[int, int, int]:
 
 
 @inline
-def _after_value(data: Bytes, at: int) -> int:
+def after_value(data: Bytes, at: int) -> int:
     """For a fault, the complement of its place."""
     left = 1
     while left and at < len(data):
-        kind, length, after = _head(data, at)
+        kind, length, after = head(data, at)
         if kind == _UNUSED:
             return ~at
-        if kind < _ARRAY:
+        if kind < ARRAY:
             at, left = after + length, left - 1
         else:
             at, left = after, left - 1 + (2 * length if kind == _MAP else length)
@@ -92,10 +92,10 @@ def walk(data: Bytes, most_members: int, outline: Bytes) -> Walk:
         if at >= len(data):
             return MALFORMED, len(data), size
         previous, start = start, at
-        kind, length, at = _head(data, start)
+        kind, length, at = head(data, start)
         is_name = left[depth] % 2 == 0
         left[depth] -= 1
-        at = at if kind == _MAP else _after_value(data, start)
+        at = at if kind == _MAP else after_value(data, start)
         if not 0 <= at <= len(data):
             return MALFORMED, ~at if at < 0 else len(data), size
         if kind == _MAP:
@@ -107,7 +107,7 @@ def walk(data: Bytes, most_members: int, outline: Bytes) -> Walk:
             left[depth] = 2 * length
         elif is_name:
             height = add_name(names, height, data, at - length if kind == _STRING else start, at)
-        if kind in (_ARRAY, _BIN):
+        if kind in (ARRAY, BIN):
             size = _append_span(outline, size, start, at)
         else:
             size = append(outline, size, data, start, at)
@@ -123,10 +123,10 @@ def walk(data: Bytes, most_members: int, outline: Bytes) -> Walk:
 @kernel(reads("uint8"), INT, INT)
 def cut(array: Bytes, at: int, most_bytes: int) -> Cut:
     """As many items of a well-formed array as fit, and at least one if any is left."""
-    start = at or _head(array, 0)[2]
+    start = at or head(array, 0)[2]
     at, count = start, 0
     while at < len(array):
-        after = _after_value(array, at)
+        after = after_value(array, at)
         if after < 0 or (count and after - start > most_bytes):
             break
         at, count = after, count + 1

@@ -12,13 +12,18 @@ from tpu.executors.row_format import RowFormat
 _SEGMENT_BYTES = 64 << 20
 
 SHIFT, ROW_BYTES, FIRST_SEGMENT = 0, 1, 2
+# The words of `Buffer.direct`.
+READER, LAYOUT, LAYOUT_WORDS, DTYPE, DIM, HAS_EXTREME_ROWS, DIRECT_WORDS = range(7)
 
 
 class HostBuffer(Buffer):
     """A segment is address space only: the kernel supplies a page when it is first written."""
 
+    direct: Int64s
+
     def __init__(self, row_format: RowFormat) -> None:
         super().__init__(row_format)
+        self.direct = np.zeros(DIRECT_WORDS, np.int64)
         self._shift = (_SEGMENT_BYTES // row_format.row_bytes).bit_length() - 1
         self._segments: list[Stored] = []
         self.layout = self._lay_out()
@@ -44,7 +49,10 @@ class HostBuffer(Buffer):
     def _lay_out(self) -> Int64s:
         # Kernels prefetch slot 0 in place of no row, in a buffer without segments too.
         addresses = [segment.ctypes.data for segment in self._segments] or [0]
-        return np.array([self._shift, self.format.row_bytes, *addresses], np.int64)
+        layout = np.array([self._shift, self.format.row_bytes, *addresses], np.int64)
+        # In one step, and while the old layout is still alive.
+        self.direct[LAYOUT : LAYOUT_WORDS + 1] = layout.ctypes.data, len(layout)
+        return layout
 
     def _map_segment(self) -> Stored:
         # A huge page would cost a tiny table 2 MiB.

@@ -8,8 +8,8 @@ import numpy as np
 
 from tpu.arrays import Floats, Mask, Slots, Stored
 from tpu.executors.extreme_rows import SplitPool, note_extreme_rows
-from tpu.executors.host import kernels
-from tpu.executors.host.buffer import HostBuffer
+from tpu.executors.host import direct, kernels
+from tpu.executors.host.buffer import HAS_EXTREME_ROWS, HostBuffer
 from tpu.executors.host.fusion import fused
 from tpu.executors.interface import Executor, Gather, Pending, Pool, Read, StepProgram
 from tpu.executors.memory import Growth, MemoryBudget
@@ -36,6 +36,7 @@ class HostExecutor(Executor[HostBuffer]):
 
     def allocate(self, row_format: RowFormat, rows: int, *, served: bool = True) -> HostBuffer:
         buffer = HostBuffer(row_format)
+        direct.allow(buffer)
         self.reserve(buffer, rows)
         self._buffers.add(buffer)
         return buffer
@@ -64,6 +65,7 @@ class HostExecutor(Executor[HostBuffer]):
             raise ValueError(f"{rows.dtype}{rows.shape} is not {len(slots)} of {buffer.format}")
         kernels.scatter(buffer.layout, slots, np.ascontiguousarray(rows).view(np.uint8))
         note_extreme_rows(buffer, slots, rows)
+        buffer.direct[HAS_EXTREME_ROWS] = buffer.extreme is not None
 
     def read(self, reads: Sequence[Read[HostBuffer]]) -> Pending:
         blocks = [
@@ -86,7 +88,7 @@ class HostExecutor(Executor[HostBuffer]):
         work = dtype, buffer.layout, slots, lengths, weights, out
         threads = min(self._threads, len(slots) * buffer.format.row_bytes // _BYTES_PER_THREAD)
         if threads < 2:
-            kernels.pool(*work)
+            kernels.pool(*work, 0.0)
             return out
         together = partial(kernels.pool_together, *work, np.zeros(2, np.int64))
         helping = [self._helpers.submit(together, 0) for _ in range(threads - 1)]

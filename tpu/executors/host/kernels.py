@@ -11,6 +11,7 @@ from tpu.arrays import Bytes, Floats, Int32s, Int64s, Slots
 from tpu.executors.host.buffer import FIRST_SEGMENT, ROW_BYTES, SHIFT
 from tpu.native import (
     CACHE_LINE_BYTES,
+    FLOAT,
     INT,
     address_of,
     copy_bytes,
@@ -140,7 +141,13 @@ _add_64, _add_8, _add_1 = _accumulator(64), _accumulator(8), _accumulator(1)
 
 @inline
 def _pool(
-    dtype: int, layout: Int64s, slots: Slots, lengths: Int32s, weights: Floats, out: Floats
+    dtype: int,
+    layout: Int64s,
+    slots: Slots,
+    lengths: Int32s,
+    weights: Floats,
+    out: Floats,
+    zero: float,
 ) -> None:
     dim = out.shape[1]
     at = 0
@@ -148,7 +155,7 @@ def _pool(
     geometry = _begin(layout, slots)
     for bag in range(len(lengths)):
         for column in range(dim):
-            out[bag, column] = 0
+            out[bag, column] = zero
         total = address_of(out) + bag * dim * 4
         for _ in range(lengths[bag]):
             _prefetch_row(layout, geometry, slots, at + _ROWS_AHEAD)
@@ -178,19 +185,28 @@ def _pool(
 _POOL = INT, reads("int64"), reads("int32"), reads("int32"), reads("float32"), writes("float32", 2)
 
 
-@kernel(*_POOL)
+@kernel(*_POOL, FLOAT)
 def pool(
-    dtype: int, layout: Int64s, slots: Slots, lengths: Int32s, weights: Floats, out: Floats
+    dtype: int,
+    layout: Int64s,
+    slots: Slots,
+    lengths: Int32s,
+    weights: Floats,
+    out: Floats,
+    zero: float,
 ) -> None:
-    """Empty `weights` stand for ones. Each branch inlines a loop made for its storage type."""
+    """Sums start from `zero`, and empty `weights` stand for ones.
+
+    Each branch inlines a loop made for its storage type.
+    """
     if dtype == FLOAT32:
-        _pool(FLOAT32, layout, slots, lengths, weights, out)
+        _pool(FLOAT32, layout, slots, lengths, weights, out, zero)
     elif dtype == BFLOAT16:
-        _pool(BFLOAT16, layout, slots, lengths, weights, out)
+        _pool(BFLOAT16, layout, slots, lengths, weights, out, zero)
     elif dtype == FLOAT16:
-        _pool(FLOAT16, layout, slots, lengths, weights, out)
+        _pool(FLOAT16, layout, slots, lengths, weights, out, zero)
     else:
-        _pool(INT8, layout, slots, lengths, weights, out)
+        _pool(INT8, layout, slots, lengths, weights, out, zero)
 
 
 @kernel(*_POOL, writes("int64"), INT)
@@ -220,7 +236,7 @@ def pool_together(
         key += lengths[passed:first].sum()
         passed = first
         # The slots run on past the share, which is only a little wasted prefetching.
-        pool(dtype, layout, slots[key:], lengths[first:end], weights[key:], out[first:end])
+        pool(dtype, layout, slots[key:], lengths[first:end], weights[key:], out[first:end], 0.0)
         fetch_add(finished, end - first)
     while patience and fetch_add(finished, 0) < len(lengths):
         patience -= 1
