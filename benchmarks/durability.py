@@ -1,4 +1,4 @@
-"""What durability costs: commits, restarts, snapshots under writes, and growth under lookups."""
+"""What durability costs: restarts, snapshots under writes, and growth under lookups."""
 
 import os
 import time
@@ -6,70 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from redis import Redis
 
 from benchmarks.harness import servers
-from benchmarks.harness.data import draws, random_keys, random_rows
-from benchmarks.harness.load import http_request, replay, wrk
+from benchmarks.harness.data import random_keys, random_rows
+from benchmarks.harness.load import replay
 from benchmarks.harness.report import figure, in_turns, row
-from benchmarks.harness.servers import lookup_body, upsert_body
+from benchmarks.harness.servers import upsert_body
 from benchmarks.harness.writer import writing
-from tests.support.server import memory_bytes, wait_until
-
-UPDATE, LOOKUP = "/v1/engines/bench/update", "/v1/engines/bench/lookup"
-VALUES = random_rows(1000)
-
-
-def upserts(keys, size=1000):
-    bodies = (upsert_body("t", some, VALUES[:size]) for some in draws(keys, size, 200))
-    return [http_request(UPDATE, body) for body in bodies]
-
-
-def lookups(keys):
-    return [http_request(LOOKUP, lookup_body("t", some)) for some in draws(keys, 100, 10_000)]
-
-
-def wait_for_rewrite(port):
-    """Redis rewrites its log in a child process, which `settle` does not see."""
-    with Redis("127.0.0.1", port) as client:
-        wait_until(lambda: not client.info()["aof_rewrite_in_progress"], "Redis's log rewrite")
-
-
-def commits():
-    keys, rows = random_keys(1_000_000), random_rows(1_000_000)
-    durable = "--appendonly", "yes", "--appendfsync", "always"
-    with servers.embed_server() as server, servers.redis_server(*durable) as redis:
-        servers.load_table(server, "bench", "t", keys, rows)
-        servers.load_redis(redis.port, [b"%d" % key for key in keys.tolist()], rows)
-        ours = [(request, None) for request in upserts(keys)]
-        theirs = [
-            (servers.resp(b"MSET", *words), len(b"+OK\r\n"))
-            for some in draws(keys, 1000, 200).tolist()
-            for words in [
-                [w for k, v in zip(some, VALUES, strict=True) for w in (b"%d" % k, v.tobytes())]
-            ]
-        ]
-
-        def rate(port, requests):
-            # A round spans a whole cycle of snapshot and collection, or of log rewrite.
-            wait_for_rewrite(redis.port)
-            servers.settle(server.process.pid, redis.pid)
-            return replay(port, requests, seconds=10, connections=1).rate
-
-        rates = in_turns(
-            lambda: rate(server.port, ours), lambda: rate(redis.port, theirs), rounds=3
-        )
-        row("Durable upserts of 1,000 rows, one client", *rates, "/s", ">= 1.5x", beside="Redis")
-
-
-def lookups_under_writes(server, keys):
-    requests = lookups(keys)
-    alone = wrk(server.port, requests, 3)
-    with writing(server.port, upserts(keys)) as seconds:
-        beside = wrk(server.port, requests, 3)
-    row("Lookups of 100 keys, a client writing", beside.rate, alone.rate, "/s", beside="alone")
-    row("  their p99", beside.p99_ms, alone.p99_ms, "ms", beside="alone")
-    figure("  the writes", f"{len(seconds) / sum(seconds):,.0f} /s of 1,000 rows")
+from benchmarks.writes import UPDATE, lookups, upserts
+from tests.support.server import memory_bytes
 
 
 def snapshot_under_writes(server, keys):
@@ -146,15 +91,12 @@ def growth():
 
 
 def main():
-    commits()
     keys = random_keys(5_000_000)
     with servers.embed_server(pinned=False) as server:
         servers.load_table(server, "bench", "t", keys, random_rows(len(keys)))
         servers.settle(server.process.pid)
         restart(server)
         snapshot_under_writes(server, keys)
-        servers.settle(server.process.pid)
-        lookups_under_writes(server, keys)
     growth()
 
 

@@ -53,7 +53,7 @@ class Engine:
         return table
 
     def update(self, name, update):
-        self.apply(WriteRows("e", {name: TablePlan(name, update).write(now_microseconds())}))
+        self.apply(WriteRows("e", {name: TablePlan(name, update).write(now_microseconds(), {})}))
 
     def upsert(self, name, table, keys, values):
         self.update(name, TableUpdate(table, upsert=Rows(Keys(keys), table.format.encode(values))))

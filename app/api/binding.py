@@ -16,6 +16,7 @@ from tpu.engine.catalog import Catalog
 from tpu.engine.changes import WriteRows
 from tpu.engine.features import Feature, check_range
 from tpu.engine.keys import Keys
+from tpu.engine.pending import Pending
 from tpu.engine.plan_rows import TablePlan, TableUpdate
 from tpu.engine.rows import Rows
 from tpu.engine.search import Search
@@ -141,10 +142,10 @@ def bind_update(
     return plans
 
 
-def written_rows(engine: EngineState, plans: Plans) -> WriteRows:
+def written_rows(engine: EngineState, plans: Plans, pending: Pending) -> WriteRows:
     """For the writer."""
     now = now_microseconds()
-    return WriteRows(engine.name, {name: plan.write(now) for name, plan in plans.items()})
+    return WriteRows(engine.name, {name: plan.write(now, pending) for name, plan in plans.items()})
 
 
 def _feature(

@@ -19,9 +19,9 @@ from app.api.context import Context
 from app.api.encodings import negotiate
 from app.api.exchange import Exchange
 from app.settings import MiB
+from app.store.group import Plan, Write
 from app.store.operations import Task
 from app.store.replies import Idempotency, Reply
-from app.store.writer import Plan, Write
 from app.validation import validated
 from tpu.errors import Invalid, TooLarge, quoted
 
@@ -88,13 +88,16 @@ class Call(NamedTuple):
     async def write(self, plan: Callable[[], Plan], body: bytes = b"", *known: str) -> Response:
         return self.respond(await self.commit(plan, body, *known))
 
-    async def commit(self, plan: Callable[[], Plan], body: bytes, *known: str) -> Reply:
+    async def commit(
+        self, plan: Callable[[], Plan], body: bytes, *known: str, shares: bool = False
+    ) -> Reply:
         """The writer runs `plan`, and finishes whether or not the caller stays."""
         self.refuse_parameters(*known)
         self.exchange.admit()
         identify = partial(self.exchange.idempotency, body)
         is_slow = len(body) > MiB and b"idempotency-key" in self.exchange.headers
-        write = Write(plan, await asyncio.to_thread(identify) if is_slow else identify())
+        idempotency = await asyncio.to_thread(identify) if is_slow else identify()
+        write = Write(plan, idempotency, shares=shares)
         return await asyncio.wrap_future(self.context.store.writer.submit(write))
 
     async def operate(

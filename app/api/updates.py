@@ -18,8 +18,8 @@ from app.api.encodings import Encoding
 from app.api.requests import UpdateRequest, decode_request, learning_rates
 from app.api.routing import Call
 from app.settings import MiB
+from app.store.group import Plan
 from app.store.replies import Reply
-from app.store.writer import Plan
 from tpu.engine.state import EngineState
 from tpu.errors import EmbeddingError, Overloaded, forget_frames
 
@@ -123,10 +123,11 @@ class Update:
 
     async def _submit(self, plans_for: Callable[[EngineState], Plans]) -> Reply:
         def plan() -> Plan:
-            engine = engine_to_update(self._call.context.catalog, self._name, self._request)
-            change = written_rows(engine, plans_for(engine))
+            catalog = self._call.context.catalog
+            engine = engine_to_update(catalog, self._name, self._request)
+            change = written_rows(engine, plans_for(engine), catalog.pending)
             return Plan(
                 change, lambda done: Reply(200, {"engine": change.engine, "version": done.version})
             )
 
-        return await self._call.commit(plan, self._body)
+        return await self._call.commit(plan, self._body, shares=len(self._body) <= MiB)

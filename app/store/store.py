@@ -14,6 +14,7 @@ from app.store.database import Database, Sql
 from app.store.errors import Away
 from app.store.files import Files, LocalFiles
 from app.store.follower import POLL_SECONDS, Follower
+from app.store.group import Plan, Write
 from app.store.inspection import check_journal
 from app.store.journal import Journal
 from app.store.leases import Leases
@@ -28,7 +29,7 @@ from app.store.scrubber import Scrubber
 from app.store.snapshot_list import Snapshot
 from app.store.snapshots import Snapshots
 from app.store.upkeep import Upkeep
-from app.store.writer import Plan, Write, Writer
+from app.store.writer import Writer
 from tpu.engine.catalog import Catalog
 from tpu.errors import EmbeddingError, Unavailable
 

@@ -2,7 +2,8 @@
 
 A write's life: its request is queued; this thread locks the journal, catches up with it, answers
 a repeated idempotency key, plans against applied state, reserves what applying will need,
-commits, applies, and only then replies. A dropped connection cancels none of that.
+commits, applies, and only then replies. A dropped connection cancels none of that. Updates that
+are waiting meanwhile join its transaction, for as long as each is independent of those before.
 """
 
 import logging
@@ -12,21 +13,17 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from app.store.database import Sql
 from app.store.errors import DAMAGE_REMEDY, Away, Damaged
 from app.store.follower import POLL_SECONDS, Follower, shutting_down
+from app.store.group import Group, Plan, ShortOfRoom, Write
 from app.store.journal import PAGE_BYTES, Journal
-from app.store.records import Saved, encode_change
-from app.store.replies import Idempotency, Reply
+from app.store.replies import Reply
 from app.store.rescue import went_back
 from app.store.room import Room
 from tpu.engine.bounds import now_microseconds, plan_expiry
 from tpu.engine.catalog import ApplyFailed, Catalog
-from tpu.engine.changes import Change, WriteRows
-from tpu.engine.state import EngineState
 from tpu.errors import EmbeddingError, NoRoom, Overloaded, StartupError, Unavailable
 from tpu.runtime.rwlock import StillRead
 
@@ -34,31 +31,6 @@ _MOST_QUEUED = 1024
 _SLOW_FAILURE_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
-
-
-class Outcome(NamedTuple):
-    version: int
-    engine: EngineState | None
-    """The engine's new state, where the change makes one."""
-
-
-class Plan(NamedTuple):
-    change: Change | None
-    reply: Callable[[Outcome], Reply]
-    saved: Saved | None = None
-
-
-@dataclass(frozen=True)
-class Write:
-    plan: Callable[[], Plan]
-    idempotency: Idempotency | None = None
-    with_commit: Callable[[Sql, Reply], None] = lambda sql, reply: None
-    """Runs in the write's transaction, and may raise to stop it."""
-    done: Future[Reply] = field(default_factory=Future)
-
-
-class _ShortOfRoom(Exception):
-    """Its argument is the change's cost."""
 
 
 class Writer:
@@ -81,6 +53,8 @@ class Writer:
         self._catalog, self._journal, self._follower = catalog, journal, follower
         self._stopping = stopping
         self._queue: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
+        self._turned_away: Write | None = None
+        """From the last group. It is ahead of the queue."""
         self._accepting = threading.Lock()
         self._ended = False
         self._next_poll = self._next_reload = 0.0
@@ -88,7 +62,7 @@ class Writer:
 
     @property
     def queued(self) -> int:
-        return self._queue.qsize()
+        return self._queue.qsize() + bool(self._turned_away)
 
     def start(self) -> None:
         self._thread.start()
@@ -123,11 +97,7 @@ class Writer:
                 if time.monotonic() >= self._next_poll:
                     self._next_poll = time.monotonic() + POLL_SECONDS
                     self._poll()
-                try:
-                    write = self._queue.get(timeout=max(0, self._next_poll - time.monotonic()))
-                except queue.Empty:
-                    continue
-                if write:
+                if write := self._take(max(0, self._next_poll - time.monotonic())):
                     self._serve(write)
                 # Its body, and any table that it built, must not outlive it while all is idle.
                 del write
@@ -138,78 +108,66 @@ class Writer:
         finally:
             self._refuse_the_rest()
 
-    def _serve(self, write: Write) -> None:
-        began = time.monotonic()
+    def _take(self, seconds: float = 0) -> Write | None:
+        write, self._turned_away = self._turned_away, None
         try:
-            write.done.set_result(self._commit(write))
+            return write or self._queue.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
+    def _serve(self, first: Write) -> None:
+        began, writes = time.monotonic(), [first]
+        try:
+            self._commit(writes)
         except ApplyFailed:
-            write.done.set_exception(
-                Unavailable("failed", "The write is durable, but not applied.")
-            )
+            _fail(writes, Unavailable("failed", "The write is durable, but not applied."))
             raise
         except Away as error:
-            write.done.set_exception(error)
+            _fail(writes, error)
             # Its commit may have gone through.
             self._next_poll = 0.0
             if time.monotonic() - began > _SLOW_FAILURE_SECONDS:
                 # Each of those behind it would wait as long again, only to fail too.
                 self._refuse_queued(error)
         except Damaged as error:
-            write.done.set_exception(Unavailable("journal_unavailable", error.message))
+            _fail(writes, Unavailable("journal_unavailable", error.message))
         except Exception as error:
-            write.done.set_exception(error)
+            _fail(writes, error)
 
     def _check_writable(self) -> None:
         self._catalog.check_open()
         if reason := self._catalog.disowned:
             raise went_back(reason)
 
-    def _commit(self, write: Write) -> Reply:
+    def _commit(self, writes: list[Write]) -> None:
+        """`writes` holds one, and gains those that join it."""
         try:
-            return self._attempt(write, room_was_made=False)
-        except _ShortOfRoom as short:
+            return self._attempt(writes, room_was_made=False)
+        except ShortOfRoom as short:
             cost = short.args[0]
         self._make_room(cost)
-        return self._attempt(write, room_was_made=True)
+        return self._attempt(writes, room_was_made=True)
 
-    def _attempt(self, write: Write, *, room_was_made: bool) -> Reply:
-        database = self._journal.database
-        # If the commit fails yet did go through, the next look at the journal applies it.
-        with ExitStack() as uncommitted:
+    def _attempt(self, writes: list[Write], *, room_was_made: bool) -> None:
+        group, committed = Group(self._catalog, self._journal, self._room), False
+        try:
             with self._locked_at_head() as sql:
-                if write.idempotency and (reply := write.idempotency.recall(sql)):
-                    database.confirm(sql)
-                    return reply
-                change, make_reply, saved = write.plan()
-                position, engine = self._follower.position, None
-                prepared = self._catalog.prepare(change) if change else None
-                began = time.perf_counter()
-                if prepared:
-                    uncommitted.callback(prepared.discard)
-                    named = (saved.folder.name, saved.folder.bytes_written) if saved else ()
-                    body = encode_change(prepared.change, saved)
-                    cost = self._room.cost_of(len(body), prepared.replacement)
-                    if not self._room.admits(cost):
-                        if not room_was_made:
-                            raise _ShortOfRoom(cost)
-                        # Whatever else it is, it may be the deletion that frees the disk.
-                        if not saved and _holds_rows(prepared.change):
-                            raise self._room.refusal(f"this write, which takes {cost:,} bytes")
-                    self._room.keep_for_erasing(len(body))
-                    position = self._journal.append(sql, position, body, *named)
-                    if engine := prepared.replacement:
-                        engine.version = position.version
-                else:
-                    database.confirm(sql)
-                reply = make_reply(Outcome(position.version, engine))
-                if write.idempotency:
-                    write.idempotency.remember(sql, reply)
-                write.with_commit(sql, reply)
-            uncommitted.pop_all()
-        if prepared:
-            self.on_commit(time.perf_counter() - began)
-            self._follower.apply(prepared, position)
-        return reply
+                group.begin(sql, self._follower.position, writes[0], room_was_made=room_was_made)
+                while group.has_room and not self._queue.empty() and (write := self._take()):
+                    writes.append(write)
+                    if not group.join(write):
+                        self._turned_away = writes.pop()
+                        break
+            committed = True
+        finally:
+            # If the commit fails yet did go through, the next look at the journal applies it.
+            group.end(committed=committed)
+        seconds = time.perf_counter() - group.planned_at
+        for write, reply, prepared, position in group.staged:
+            if prepared:
+                self.on_commit(seconds)
+                self._follower.apply(prepared, position)
+            write.done.set_result(reply)
 
     @contextmanager
     def _locked_at_head(self) -> Iterator[Sql]:
@@ -270,7 +228,7 @@ class Writer:
 
         # Planning is cheap, and spares an idle server the journal's lock.
         if plan().change:
-            self._commit(Write(plan))
+            self._commit([Write(plan)])
             self._next_poll = 0.0
 
     def _refuse_the_rest(self) -> None:
@@ -280,10 +238,11 @@ class Writer:
 
     def _refuse_queued(self, error: Unavailable) -> None:
         for _ in range(self.queued):
-            if write := self._queue.get():
+            if write := self._take():
                 write.done.set_exception(Unavailable(error.code, error.message))
 
 
-def _holds_rows(change: Change) -> bool:
-    writes = change.tables.values() if isinstance(change, WriteRows) else ()
-    return any(len(rows) for write in writes for rows in write.pieces)
+def _fail(writes: list[Write], error: Exception) -> None:
+    for write in writes:
+        if not write.done.done():
+            write.done.set_exception(error)

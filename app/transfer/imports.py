@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from app import formats
+from app.store.group import Outcome, Plan
 from app.store.operations import Task
 from app.store.records import Saved
 from app.store.replies import Idempotency, Reply
 from app.store.store import Store
-from app.store.writer import Outcome, Plan
 from app.transfer.incoming import Incoming
 from app.transfer.options import ImportOptions
 from app.transfer.read_ahead import read_ahead

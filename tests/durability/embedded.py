@@ -11,12 +11,12 @@ from app.api.encodings import negotiate
 from app.api.requests import UpdateRequest, decode_request
 from app.settings import Settings
 from app.store.files import LocalFiles
+from app.store.group import Plan, Write
 from app.store.operations import Task
 from app.store.replies import Reply
 from app.store.restore import restore
 from app.store.sqlite import SqliteDatabase
 from app.store.store import Store
-from app.store.writer import Plan, Write
 from app.transfer.imports import Import
 from app.transfer.options import ImportOptions
 from app.transfer.sources import Source
@@ -63,7 +63,7 @@ class Embedded:
 
         def plan():
             state = self.catalog.find(engine)
-            return written_rows(state, bind_update(request, encoding, Settings(), state))
+            return written_rows(state, bind_update(request, encoding, Settings(), state), {})
 
         self._write(plan)
 

@@ -28,7 +28,7 @@ class Driver:
         return self.catalog.resolve("e").tables["t"]
 
     def update(self, **parts):
-        write = TablePlan("t", TableUpdate(self.table, **parts)).write(now_microseconds())
+        write = TablePlan("t", TableUpdate(self.table, **parts)).write(now_microseconds(), {})
         self.apply(WriteRows("e", {"t": write}))
 
     def upsert(self, keys, values):

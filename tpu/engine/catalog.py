@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from tpu.engine.changes import Change, DeleteEngine, MoveAlias, WriteRows
+from tpu.engine.pending import Pending
 from tpu.engine.prepare import Prepared, prepare
 from tpu.engine.state import EngineState
 from tpu.errors import NotFound, Unavailable, quoted
@@ -30,6 +31,8 @@ class Catalog:
         """Rises whenever a name may have come to mean other tables."""
         self.engines = ResourceManager[EngineState]()
         self.aliases: dict[str, str] = {}
+        self.pending: Pending = {}
+        """For the thread that prepares: the writes that will be applied before its next."""
         self.lock = ReadWriteLock()
         """Covers resolving names and keys, reading the version and issuing the gather."""
         self.paused = threading.RLock()
@@ -76,7 +79,7 @@ class Catalog:
 
     def prepare(self, change: Change, *, replayed: bool = False) -> Prepared:
         current = None if isinstance(change, MoveAlias) else self.engines.peek(change.engine)
-        return prepare(change, current, self.node, replayed=replayed)
+        return prepare(change, current, self.node, self.pending, replayed=replayed)
 
     def apply(self, prepared: Prepared, version: int, patience: float | None = None) -> None:
         """Allocates nothing. A failure leaves the catalog closed.

@@ -12,6 +12,7 @@ from tpu.engine.bounds import bounded_write
 from tpu.engine.changes import TableWrite
 from tpu.engine.features import Feature
 from tpu.engine.keys import Keys
+from tpu.engine.pending import Pending
 from tpu.engine.rows import Rows
 from tpu.engine.table import Table
 from tpu.errors import Invalid, quoted
@@ -76,15 +77,19 @@ class TablePlan:
         rows = self._upserted | self._reset | self._mask(*self._of_features)
         return int(np.count_nonzero(rows)) * self._table.spec.dim * 4
 
-    def write(self, now: int) -> TableWrite:
-        table = self._table
+    def write(self, now: int, pending: Pending) -> TableWrite:
+        """Raises `MustWait` unless it is independent of what is pending."""
+        table, steps = self._table, self._table.state.steps
+        if ahead := pending.get(table):
+            ahead.check_independent(table, self._keys)
+            steps, now = ahead.steps, max(now, ahead.time + 1)
         self._slots = table.index.find(self._keys)[0]
         self._kept = (self._slots >= 0) & ~self._deleted & ~self._upserted
-        written, steps = self._upserted | self._reset, table.state.steps
+        written = self._upserted | self._reset
         if self._update.gradients and len((summed := self._sum_gradients())[1]):
             stepped, gradient = summed
             written, steps = written | stepped, steps + 1
-            rows = self._step(self._rows_before_step(written), stepped[written], gradient)
+            rows = self._step(self._rows_before_step(written), stepped[written], gradient, steps)
         else:
             rows = self._rows_before_step(written)
         gone = (self._slots >= 0) & ~self._kept & ~written
@@ -160,13 +165,11 @@ class TablePlan:
             sources.append((new, table.fresh(Rows(keys[new], table.initial_rows(keys[new])))))
         return _interleave(keys, sources)
 
-    def _step(self, rows: Rows, stepped: Mask, gradient: Floats) -> Rows:
+    def _step(self, rows: Rows, stepped: Mask, gradient: Floats, step: int) -> Rows:
         table, rate = self._table, self._update.learning_rate
         optimizer = table.spec.optimizer
         assert optimizer
-        settings = optimizer.settings(
-            optimizer.learning_rate if rate is None else rate, table.state.steps + 1
-        )
+        settings = optimizer.settings(optimizer.learning_rate if rate is None else rate, step)
         before = rows if stepped.all() else rows[stepped]
         program = optimizer.program(table.spec.dim)
         values, state = table.executor.step(

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from tpu.engine.bounds import NO_SLOTS
 from tpu.engine.changes import AdoptTables, Change, EditTables, TableWrite, WriteRows
 from tpu.engine.key_index import HashIndex
+from tpu.engine.keys import Keys
+from tpu.engine.pending import Pending, PendingWrites
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import NoRoom
@@ -18,17 +20,27 @@ _MOST_PIECES_IN_PLACE = 8
 
 
 class LocatedWrite:
-    """A table's write with its slots found. They hold until the next change is applied."""
+    """A table's write with its slots found. They hold until a change to its keys is applied."""
 
-    def __init__(self, table: Table, write: TableWrite) -> None:
+    def __init__(self, table: Table, write: TableWrite, ahead: PendingWrites | None = None) -> None:
         self.table = table
         self.write = write
         self._deleted = table.index.find(write.deleted)[0] if len(write.deleted) else NO_SLOTS
-        self._slots = [table.index.find(rows.keys)[0] for rows in write.pieces]
-        new = [rows.keys[slots < 0] for rows, slots in zip(write.pieces, self._slots, strict=True)]
-        self.rows_after = table.index.count - len(self._deleted) + sum(map(len, new))
         self.is_large = len(write.pieces) > _MOST_PIECES_IN_PLACE
-        self._text_bytes = sum(keys.text_bytes for keys in new)
+        self.rows_after = (ahead.rows if ahead else table.index.count) - len(self._deleted)
+        self._text_bytes = ahead.new_text_bytes if ahead else 0
+        self._ahead, self._slots = ahead, []
+        for rows in write.pieces:
+            slots, absent = table.index.find(rows.keys)
+            self._slots.append(slots)
+            self.rows_after += absent
+            if absent and rows.keys.strings:
+                self._text_bytes += rows.keys[slots < 0].text_bytes
+
+    def as_pending(self) -> PendingWrites:
+        write, earlier = self.write, [self._ahead.keys] if self._ahead else []
+        keys = Keys.join([*earlier, write.deleted, *(rows.keys for rows in write.pieces)])
+        return PendingWrites(keys, write.steps, write.time, self.rows_after, self._text_bytes)
 
     def growths(self) -> Iterator[Growth]:
         return self.table.growths(self.rows_after, self._text_bytes)
@@ -53,11 +65,15 @@ class LocatedWrite:
 
 @dataclass(frozen=True)
 class Prepared:
-    """Pass it to `Catalog.apply`, or call `discard`, before preparing another."""
+    """Pass it to `Catalog.apply`, or call `discard` or `note`, before preparing another."""
 
     change: Change
     replacement: EngineState | None = None
     writes: Sequence[LocatedWrite] = ()
+
+    def note(self, pending: Pending) -> None:
+        """For one without a `replacement`."""
+        pending.update((write.table, write.as_pending()) for write in self.writes)
 
     def discard(self) -> None:
         if self.replacement:
@@ -65,7 +81,7 @@ class Prepared:
 
 
 def prepare(
-    change: Change, current: EngineState | None, node: Node, *, replayed: bool = False
+    change: Change, current: EngineState | None, node: Node, pending: Pending, *, replayed: bool
 ) -> Prepared:
     """`current` is the state of the engine that the change names. Raises `NoRoom`.
 
@@ -89,8 +105,12 @@ def prepare(
                     else:
                         tables[name] = built.enter_context(Table.create(spec, node))
             case WriteRows():
-                located = {n: LocatedWrite(tables[n], write) for n, write in change.tables.items()}
-                copies = _written_copies(located, node, built)
+                located = {
+                    name: LocatedWrite(tables[name], write, pending.get(tables[name]))
+                    for name, write in change.tables.items()
+                }
+                # A copy would lack the pending writes.
+                copies = {} if pending else _written_copies(located, node, built)
                 writes = [write for name, write in located.items() if name not in copies]
                 if not replayed:
                     _require_room(writes)

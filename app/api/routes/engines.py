@@ -9,8 +9,8 @@ from app.api import schemas
 from app.api.excess import too_many_features
 from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
 from app.api.routing import AdminCall, ReadCall
+from app.store.group import Outcome, Plan
 from app.store.replies import Reply
-from app.store.writer import Outcome, Plan
 from app.validation import validated
 from tpu.engine import plan_names
 from tpu.engine.changes import EditTables

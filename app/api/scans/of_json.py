@@ -238,7 +238,9 @@ def cut(array: Bytes, at: int, most_bytes: int) -> Cut:
 
 @kernel(reads("uint8"))
 def is_nested(value: Bytes) -> bool:
-    return byte_at(value, 0) == _OPEN_ARRAY and byte_at(value, after_spaces(value, 1)) == _OPEN_ARRAY
+    return (
+        byte_at(value, 0) == _OPEN_ARRAY and byte_at(value, after_spaces(value, 1)) == _OPEN_ARRAY
+    )
 
 
 @kernel(reads("uint8"), reads("int64"), writes("uint8"))

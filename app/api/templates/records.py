@@ -38,4 +38,3 @@ TEMPLATE = np.dtype(
         ("most_value_bytes", np.int64),
     ]
 )
-

@@ -47,7 +47,9 @@ class Shelves:
         # The decoder takes a copy of a body to drop its mark.
         if began < self._may_learn_at or body.startswith(codecs.BOM_UTF8):
             return
-        self._shelve(lookup.name, encoding, Template(body, encoding, request, lookup, self._settings))
+        self._shelve(
+            lookup.name, encoding, Template(body, encoding, request, lookup, self._settings)
+        )
         pause = (time.monotonic() - began) / _SHARE_OF_TIME
         self._may_learn_at = max(self._may_learn_at, began - _BURST_SECONDS) + pause
 
