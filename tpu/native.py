@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from inspect import ismodule
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,6 +18,8 @@ from numba.extending import intrinsic as numba_intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE_LINE_BYTES = 64
+FEW_KEYS, FEW_BYTES = 2048, 512 << 10
+"""Up to these, a kernel takes well under 100 µs, which is short."""
 _OWN_IMPORT = re.compile(r"^from ((?:tpu|app)\.\S+) import", re.MULTILINE)
 
 
@@ -49,6 +52,20 @@ def kernel(
     """
     compile_now = numba.njit(arguments, nogil=not short, cache=cached, error_model="numpy")
     return lambda function: cast(Function, compile_now(_stamped(function) if cached else function))
+
+
+def short_if_small(compiled: Function, argument: int, most: int) -> Function:
+    """For Python to call: keeps the GIL while that array argument has at most so many elements."""
+    dispatcher: Any = compiled
+    plain = dispatcher.py_func
+    twin = FunctionType(plain.__code__, plain.__globals__)
+    twin.__qualname__ = f"{plain.__name__}_short"
+    short = kernel(*dispatcher.signatures[0], short=True)(twin)
+
+    def call(*arguments: Any) -> Any:
+        return (short if arguments[argument].size <= most else compiled)(*arguments)
+
+    return cast(Function, call)
 
 
 def entry_point(function: Callable[..., int]) -> Any:

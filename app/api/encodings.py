@@ -20,6 +20,7 @@ from app.api.scans import of_json, of_messagepack
 from app.api.scans.walks import DISTINCT, NO_OUTLINE, Cut, Walk
 from tpu.arrays import Bytes
 from tpu.errors import Invalid, quoted
+from tpu.native import short_if_small
 
 PIECE_BYTES = 16 << 10
 """An array is decoded this much at a time: a write waits for the GIL dozens of times."""
@@ -31,6 +32,8 @@ _LONE_SURROGATE = re.compile(rb"(?i)\\ud[89ab][0-9a-f]{2}(?=[^\\]|\\[^u])")
 # starts that wait again. So an array too large for the event loop pauses, long enough to wake one.
 _TAKES_TURNS_BYTES = 256 << 10
 _TURN_SECONDS, _PAUSE_SECONDS = 1e-3, 5e-5
+_walk_json = short_if_small(of_json.walk, 0, PIECE_BYTES)
+_walk_packed = short_if_small(of_messagepack.walk, 0, PIECE_BYTES)
 
 
 class _Repeated(Exception):
@@ -181,7 +184,7 @@ class _Json(Encoding):
 
     def may_repeat(self, data: bytes | msgspec.Raw) -> bool:
         # No array is left out, since one may hold objects.
-        return of_json.walk(np.frombuffer(data, np.uint8), _ANY_NUMBER, NO_OUTLINE)[0] != DISTINCT
+        return _walk_json(np.frombuffer(data, np.uint8), _ANY_NUMBER, NO_OUTLINE)[0] != DISTINCT
 
     def walk(self, body: memoryview, outline: Bytes, kept_depth: int, most_members: int) -> Walk:
         return of_json.walk(np.frombuffer(body, np.uint8), kept_depth, outline)
@@ -237,7 +240,7 @@ class _MessagePack(Encoding):
         return int.from_bytes(head[1 : 1 + count_bytes], "big")
 
     def may_repeat(self, data: bytes | msgspec.Raw) -> bool:
-        walked = of_messagepack.walk(np.frombuffer(data, np.uint8), _ANY_NUMBER, NO_OUTLINE)
+        walked = _walk_packed(np.frombuffer(data, np.uint8), _ANY_NUMBER, NO_OUTLINE)
         return walked[0] != DISTINCT
 
     def walk(self, body: memoryview, outline: Bytes, kept_depth: int, most_members: int) -> Walk:

@@ -163,10 +163,11 @@ class Writer:
             # If the commit fails yet did go through, the next look at the journal applies it.
             group.end(committed=committed)
         seconds = time.perf_counter() - group.planned_at
-        for write, reply, prepared, position in group.staged:
+        for _, _, prepared, position in group.staged:
             if prepared:
                 self.on_commit(seconds)
                 self._follower.apply(prepared, position)
+        for write, reply, _, _ in group.staged:
             write.done.set_result(reply)
 
     @contextmanager
@@ -244,5 +245,4 @@ class Writer:
 
 def _fail(writes: list[Write], error: Exception) -> None:
     for write in writes:
-        if not write.done.done():
-            write.done.set_exception(error)
+        write.done.set_exception(error)

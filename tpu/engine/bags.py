@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tpu.arrays import Floats, Int32s, Int64s, Mask
-from tpu.native import INT, inline, kernel, reads, writes
+from tpu.native import FEW_BYTES, INT, inline, kernel, reads, short_if_small, writes
 
 Combiner: TypeAlias = Literal["sum", "mean", "sqrtn"]
 
@@ -115,7 +115,7 @@ def total_length(lengths: Int32s) -> int:
 
 
 @kernel(reads("float32", 2))
-def first_not_finite(values: Floats) -> int:
+def seek_not_finite(values: Floats) -> int:
     """A position in the flattened array, or -1."""
     bits = values.reshape(-1).view(np.uint32)
     found = 0
@@ -126,3 +126,6 @@ def first_not_finite(values: Floats) -> int:
             if bits[at] & _EXPONENT == _EXPONENT:
                 return at
     return -1
+
+
+first_not_finite = short_if_small(seek_not_finite, 0, FEW_BYTES // 4)

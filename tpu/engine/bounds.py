@@ -8,6 +8,7 @@ import numpy as np
 from tpu.arrays import Slots
 from tpu.engine.changes import TableWrite, WriteRows
 from tpu.engine.key_index import HashIndex
+from tpu.engine.keys import Keys
 from tpu.engine.rows import Rows
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
@@ -42,9 +43,9 @@ def bounded_write(
     if isinstance(table.index, HashIndex):
         # Stamps must rise even when the clock is set back.
         now = max(now, table.index.latest_time + 1)
-    new = int((slots < 0).sum())
-    after = table.index.count - len(deleted) + new
     limit = table.spec.max_rows
+    new = 0 if limit is None else int((slots < 0).sum())
+    after = table.index.count - len(deleted) + new
     if limit is not None and new and after > limit:
         if table.spec.when_full == "error":
             raise too_many_rows(name, after, limit)
@@ -53,7 +54,8 @@ def bounded_write(
         spared = np.concatenate([deleted, slots[slots >= 0]])
         oldest = table.store.write_order.oldest(after - limit + len(spared))
         deleted = np.concatenate([deleted, oldest[~np.isin(oldest, spared)][: after - limit]])
-    return TableWrite(table.index.keys_at(deleted), pieces, steps, now)
+    keys = table.index.keys_at(deleted) if len(deleted) else Keys.empty(table.spec.key)
+    return TableWrite(keys, pieces, steps, now)
 
 
 def too_many_rows(name: str, rows: int, limit: int) -> NoRoom:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tpu.arrays import Bytes, Int64s, Slots
 from tpu.engine.hashing import LENGTH_BITS, LENGTH_MASK, hash_key, same_key
-from tpu.native import BOOL, UINT, address_of, inline, kernel, prefetch, reads, writes
+from tpu.native import BOOL, INT, UINT, address_of, inline, kernel, prefetch, reads, writes
 
 Entries: TypeAlias = NDArray[np.uint64]
 
@@ -140,3 +140,15 @@ def rehash(old: Entries, new: Entries) -> None:
     for at in range(len(old)):
         if old[at]:
             _place(new, old[at])
+
+
+@kernel(writes("int64"), reads("int32"), INT)
+def stamp(times: Int64s, slots: Slots, time: int) -> int:
+    """Passes over slots of -1, and gives how many there are."""
+    absent = 0
+    for slot in slots:
+        if slot < 0:
+            absent += 1
+        else:
+            times[slot] = time
+    return absent

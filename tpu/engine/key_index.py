@@ -13,10 +13,13 @@ from tpu.errors import NoRoom
 from tpu.executors.interface import MAX_SLOTS
 from tpu.executors.memory import Growth, MemoryBudget
 from tpu.executors.pages import HUGE_PAGE_BYTES, map_pages
+from tpu.native import FEW_KEYS, short_if_small
 
 Element = TypeVar("Element", bound=np.generic)
 
 _MAX_LOAD = 0.7
+_find = short_if_small(index_kernels.find, 3, FEW_KEYS)
+_stamp = short_if_small(index_kernels.stamp, 1, FEW_KEYS)
 
 
 def _rounded_up(needed: int) -> int:
@@ -91,7 +94,7 @@ class HashIndex:
     def find(self, keys: Keys) -> tuple[Slots, int]:
         """Each key's slot or -1, and how many are absent."""
         slots = np.empty(len(keys.words), np.int32)
-        return slots, index_kernels.find(
+        return slots, _find(
             *self._arrays, keys.words, keys.text, self._strings, PROCESS_SEED, slots
         )
 
@@ -105,6 +108,10 @@ class HashIndex:
     def text_bytes_at(self, slots: Mask) -> int:
         _, words, text = self._arrays
         return Keys(words[: len(slots)][slots], text).text_bytes
+
+    def has_room(self, rows: int, text_bytes: int) -> bool:
+        """Whether `reserve` surely has nothing to do."""
+        return rows <= len(self.times) and not text_bytes
 
     def growth(self, rows: int, text_bytes: int = 0) -> Growth:
         """What `reserve` would take."""
@@ -125,6 +132,9 @@ class HashIndex:
 
     def assign(self, keys: Keys, slots: Slots, times: Int64s | int) -> None:
         """Stamps distinct keys, and gives a slot in `slots` to each that has -1 there."""
+        if isinstance(times, int) and not _stamp(self.times, slots, times):
+            self.latest_time = max(self.latest_time, times)
+            return
         (absent,) = (slots < 0).nonzero()
         if len(absent):
             slots[absent] = self._insert(keys[absent])

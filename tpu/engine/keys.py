@@ -9,7 +9,18 @@ from numpy.typing import NDArray
 
 from tpu.arrays import Bytes, Int32s, Int64s, Mask
 from tpu.engine.hashing import LENGTH_BITS, LENGTH_MASK, hash_key, same_key
-from tpu.native import BOOL, INT, UINT, address_of, copy_bytes, kernel, reads, writes
+from tpu.native import (
+    BOOL,
+    FEW_KEYS,
+    INT,
+    UINT,
+    address_of,
+    copy_bytes,
+    kernel,
+    reads,
+    short_if_small,
+    writes,
+)
 
 KeyType: TypeAlias = Literal["int64", "uint64", "string", "index"]
 
@@ -97,7 +108,7 @@ class Keys:
         Gives each key's number, and each number's last position.
         """
         numbers, last = np.empty(len(self), np.int32), np.empty(len(self), np.int32)
-        distinct = _group(self.words, self.text, self.strings, PROCESS_SEED, numbers, last)
+        distinct = _group_keys(self.words, self.text, self.strings, PROCESS_SEED, numbers, last)
         return numbers, last[:distinct]
 
 
@@ -144,3 +155,6 @@ def _group(
         numbers[at] = seen[probe]
         last[seen[probe]] = at
     return distinct
+
+
+_group_keys = short_if_small(_group, 0, FEW_KEYS)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tpu.arrays import Floats, Int64s, Slots
+from tpu.native import kernel, reads, writes
 
 STRETCH_SLOTS = 1024
 
@@ -23,10 +24,17 @@ class Magnitudes:
             self.bounds = np.pad(self.bounds, (0, more))
 
     def note(self, slots: Slots, of_rows: Floats) -> None:
-        np.maximum.at(self.bounds, slots // STRETCH_SLOTS, of_rows)
+        _raise_bounds(self.bounds, slots, of_rows)
 
     def lower(self, stretches: Int64s, slots: Slots, of_rows: Floats) -> None:
         """Takes every live row of these ascending stretches. Other searches may be reading."""
         exact = np.zeros(len(stretches), np.float32)
         np.maximum.at(exact, stretches.searchsorted(slots // STRETCH_SLOTS), of_rows)
         self.bounds[stretches] = exact
+
+
+@kernel(writes("float32"), reads("int32"), reads("float32"), short=True)
+def _raise_bounds(bounds: Floats, slots: Slots, of_rows: Floats) -> None:
+    for at in range(len(slots)):
+        stretch = slots[at] // STRETCH_SLOTS
+        bounds[stretch] = np.maximum(bounds[stretch], of_rows[at])

@@ -8,7 +8,7 @@ import numpy as np
 
 from tpu.arrays import Floats, Int32s, Mask, Slots, Stored
 from tpu.engine import bags
-from tpu.engine.bounds import bounded_write
+from tpu.engine.bounds import NO_SLOTS, bounded_write
 from tpu.engine.changes import TableWrite
 from tpu.engine.features import Feature
 from tpu.engine.keys import Keys
@@ -52,7 +52,13 @@ class TablePlan:
         ]
         named = Keys.join([keys for keys in parts if len(keys)] or [none])
         numbers, last = named.group()
-        self._keys = named[last]
+        self._is_distinct = len(last) == len(numbers)
+        self._keys = named if self._is_distinct else named[last]
+        self._plain_upsert = None
+        """The usual upsert, with each key once and no other key beside it, is its own result."""
+        if self._is_distinct and update.upsert and len(update.upsert) == len(named):
+            self._plain_upsert = update.upsert
+            return
         spans = pairwise(accumulate(map(len, parts), initial=0))
         deletes, self._upserts, *self._of_features = (numbers[start:end] for start, end in spans)
         self._upserted, self._deleted = self._mask(self._upserts), self._mask(deletes)
@@ -74,6 +80,8 @@ class TablePlan:
     @property
     def most_value_bytes(self) -> int:
         """A bound on the rows that `write` will make, as float32."""
+        if self._plain_upsert:
+            return len(self._keys) * self._table.spec.dim * 4
         rows = self._upserted | self._reset | self._mask(*self._of_features)
         return int(np.count_nonzero(rows)) * self._table.spec.dim * 4
 
@@ -83,13 +91,16 @@ class TablePlan:
         if ahead := pending.get(table):
             ahead.check_independent(table, self._keys)
             steps, now = ahead.steps, max(now, ahead.time + 1)
-        self._slots = table.index.find(self._keys)[0]
-        self._kept = (self._slots >= 0) & ~self._deleted & ~self._upserted
+        self._slots = slots = table.index.find(self._keys)[0]
+        if self._plain_upsert:
+            pieces = [table.fresh(self._plain_upsert)]
+            return bounded_write(self._name, table, NO_SLOTS, pieces, slots, steps=steps, now=now)
+        self._kept = (slots >= 0) & ~self._deleted & ~self._upserted
         written = self._upserted | self._reset
         if self._update.gradients and len((summed := self._sum_gradients())[1]):
             stepped, gradient = summed
             written, steps = written | stepped, steps + 1
-            rows = self._step(self._rows_before_step(written), stepped[written], gradient, steps)
+            rows = self._step(written, stepped, gradient, steps)
         else:
             rows = self._rows_before_step(written)
         gone = (self._slots >= 0) & ~self._kept & ~written
@@ -103,9 +114,6 @@ class TablePlan:
             mask[some] = True
         return mask
 
-    def _is_each_key_once(self, numbers: Int32s) -> bool:
-        return np.array_equal(numbers, np.arange(len(self._keys)))
-
     def _sum_gradients(self) -> tuple[Mask, Floats]:
         """Which keys step, and for those the sum of their gradients."""
         stepped = self._mask(*self._of_features)
@@ -117,7 +125,8 @@ class TablePlan:
             and feature.lengths is None
             and feature.weights is None
             and not (feature.on_missing == "zeros" and absent.any())
-            and self._is_each_key_once(self._of_features[0])
+            and self._is_distinct
+            and len(feature.keys) == len(self._keys)
             and not feature.sort_out(absent)[1].any()
         ):
             return stepped, values
@@ -146,13 +155,8 @@ class TablePlan:
 
     def _rows_before_step(self, written: Mask) -> Rows:
         table, upsert = self._table, self._update.upsert
-        # The usual upsert, with each key once and no other key beside it, needs no copy.
-        if upsert and self._is_each_key_once(self._upserts):
-            return table.fresh(upsert)
         keys = self._keys[written]
         kept, upserted = self._kept[written], self._upserted[written]
-        if len(keys) and kept.all():
-            return Rows(keys, *table.gather(self._slots[written]))
         sources: list[tuple[Mask, Rows]] = []
         if kept.any():
             slots: Slots = self._slots[written][kept]
@@ -165,30 +169,33 @@ class TablePlan:
             sources.append((new, table.fresh(Rows(keys[new], table.initial_rows(keys[new])))))
         return _interleave(keys, sources)
 
-    def _step(self, rows: Rows, stepped: Mask, gradient: Floats, step: int) -> Rows:
+    def _step(self, written: Mask, stepped: Mask, gradient: Floats, step: int) -> Rows:
         table, rate = self._table, self._update.learning_rate
         optimizer = table.spec.optimizer
         assert optimizer
         settings = optimizer.settings(optimizer.learning_rate if rate is None else rate, step)
+        keys, stepped = self._keys[written], stepped[written]
+        if stepped.all() and self._kept[written].all():
+            return self._checked(Rows(keys, *table.step(self._slots[written], gradient, settings)))
+        rows = self._rows_before_step(written)
         before = rows if stepped.all() else rows[stepped]
-        program = optimizer.program(table.spec.dim)
-        values, state = table.executor.step(
-            program, before.values, before.state, gradient, settings
-        )
-        for block in (values, *state.values()):
+        after = self._checked(Rows(before.keys, *table.step_block(before, gradient, settings)))
+        if stepped.all():
+            return after
+        return _interleave(keys, [(stepped, after), (~stepped, rows[~stepped])])
+
+    def _checked(self, rows: Rows) -> Rows:
+        for block in (rows.values, *rows.state.values()):
             if (at := bags.first_not_finite(block)) >= 0:
                 row = at // block.shape[1]
-                (key,) = before.keys[row : row + 1].to_list(table.spec.key)
+                (key,) = rows.keys[row : row + 1].to_list(self._table.spec.key)
                 raise Invalid(
                     "not_finite",
                     f"The step would leave key {quoted(key)} of table '{self._name}' with a value "
                     "that is not finite. Lower the gradient or learning rate, or clip them.",
                     "gradients",
                 )
-        after = Rows(before.keys, values, state)
-        if stepped.all():
-            return after
-        return _interleave(rows.keys, [(stepped, after), (~stepped, rows[~stepped])])
+        return rows
 
 
 def _where(mask: Mask, values: Stored) -> Stored:

@@ -42,6 +42,9 @@ class LocatedWrite:
         keys = Keys.join([*earlier, write.deleted, *(rows.keys for rows in write.pieces)])
         return PendingWrites(keys, write.steps, write.time, self.rows_after, self._text_bytes)
 
+    def has_room(self) -> bool:
+        return self.table.has_room(self.rows_after, self._text_bytes)
+
     def growths(self) -> Iterator[Growth]:
         return self.table.growths(self.rows_after, self._text_bytes)
 
@@ -112,9 +115,10 @@ def prepare(
                 # A copy would lack the pending writes.
                 copies = {} if pending else _written_copies(located, node, built)
                 writes = [write for name, write in located.items() if name not in copies]
-                if not replayed:
-                    _require_room(writes)
-                for write in writes:
+                growing = [write for write in writes if not write.has_room()]
+                if growing and not replayed:
+                    _require_room(growing)
+                for write in growing:
                     write.reserve(tightly=replayed)
                 if not copies:
                     return Prepared(change, writes=writes)

@@ -135,7 +135,7 @@ def look_up_resolved(
     """
     keys, dim, pooled = len(words), feature.dim, feature.combiner != _UNPOOLED
     if pooled and (
-        bags.total_length(lengths) != keys or bags.first_not_finite(weights.reshape(1, -1)) >= 0
+        bags.total_length(lengths) != keys or bags.seek_not_finite(weights.reshape(1, -1)) >= 0
     ):
         return DECLINED
     slots, ignored = np.empty(keys, np.int32), array_at(0, 0, np.bool_)
@@ -171,7 +171,7 @@ def look_up_resolved(
                 copy_bytes(address_of(out) + key * row.nbytes, address_of(row), row.nbytes)
     if pooled and feature.combiner != bags.SUM:
         bags.divide(feature.combiner, lengths, weights, ignored, out)
-    if pooled and bags.first_not_finite(out) >= 0:
+    if pooled and bags.seek_not_finite(out) >= 0:
         return DECLINED
     if address_of(out) != target:
         copy_bytes(target, address_of(out), out.nbytes)

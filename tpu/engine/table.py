@@ -1,6 +1,6 @@
 """A table: an immutable spec over rows and optimizer state, read and written by slot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,11 @@ from tpu.arrays import Floats, Slots, Stored
 from tpu.engine.initializers import Zeros
 from tpu.engine.key_index import HashIndex
 from tpu.engine.keys import Keys
+from tpu.engine.magnitudes import STRETCH_SLOTS
 from tpu.engine.rows import PIECE_BYTES, Rows
 from tpu.engine.spec import TableSpec
 from tpu.engine.storage import OptimizerState, RowStore
-from tpu.executors.interface import Gather
+from tpu.executors.interface import Gather, Stepped
 from tpu.executors.memory import Growth, require_room
 from tpu.runtime.node import Node
 from tpu.runtime.resource_manager import Resource
@@ -30,6 +31,7 @@ class Table(Resource):
         self.index = store.index
         self.format = spec.row_format
         self._buffers = [store.buffer, *state.buffers.values()]
+        self._program = spec.optimizer.program(spec.dim) if spec.optimizer else None
         self.row_bytes = spec.row_bytes
         self.piece_rows = max(1, PIECE_BYTES // self.row_bytes)
 
@@ -102,9 +104,26 @@ class Table(Resource):
         values, *state = self.executor.read([Gather(buffer, slots) for buffer in self._buffers])()
         return values, dict(zip(self.state.buffers, state, strict=True))
 
+    def step(self, slots: Slots, gradient: Floats, settings: Mapping[str, float]) -> Stepped:
+        """What the optimizer would make of these rows and their state."""
+        assert self._program
+        return self.executor.step_stored(self._program, self._buffers, slots, gradient, settings)
+
+    def step_block(self, rows: Rows, gradient: Floats, settings: Mapping[str, float]) -> Stepped:
+        assert self._program
+        return self.executor.step(self._program, rows.values, rows.state, gradient, settings)
+
     def read(self, slots: Slots) -> Rows:
         times = self.index.times[slots] if isinstance(self.index, HashIndex) else None
         return Rows(self.index.keys_at(slots), *self.gather(slots), times)
+
+    def has_room(self, rows: int, key_text_bytes: int) -> bool:
+        """Whether `reserve` surely has nothing to do."""
+        return not isinstance(self.index, HashIndex) or (
+            self.index.has_room(rows, key_text_bytes)
+            and rows <= len(self.store.magnitudes.bounds) * STRETCH_SLOTS
+            and all(rows <= buffer.capacity for buffer in self._buffers)
+        )
 
     def growths(self, rows: int, key_text_bytes: int = 0) -> Iterator[Growth]:
         """What `reserve` would take."""

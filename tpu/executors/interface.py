@@ -70,6 +70,9 @@ Pending: TypeAlias = Callable[[], Sequence[Stored]]
 Array: TypeAlias = Any
 """A NumPy or JAX array, whichever the accompanying namespace `xp` makes."""
 
+Stepped: TypeAlias = tuple[Floats, dict[str, Floats]]
+"""Rows, and their state by name."""
+
 StepRule: TypeAlias = Callable[
     [Any, Array, Mapping[str, Array], Array, Mapping[str, Array]], tuple[Array, dict[str, Array]]
 ]
@@ -141,8 +144,21 @@ class Executor(ABC, Generic[BufferType]):
         state: Mapping[str, Floats],
         gradient: Floats,
         settings: Mapping[str, float],
-    ) -> tuple[Floats, dict[str, Floats]]:
+    ) -> Stepped:
         """Runs the rule on a dense block, with the settings as float32. Alters no buffer."""
+
+    def step_stored(
+        self,
+        program: StepProgram,
+        buffers: Sequence[BufferType],
+        slots: Slots,
+        gradient: Floats,
+        settings: Mapping[str, float],
+    ) -> Stepped:
+        """`step` for rows that are there. The buffers are theirs, and then their state's."""
+        rows, *state = self.read([Gather(buffer, slots) for buffer in buffers])()
+        named = dict(zip(program.state_names, state, strict=True))
+        return self.step(program, rows, named, gradient, settings)
 
     @abstractmethod
     def search(

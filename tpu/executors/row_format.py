@@ -9,7 +9,7 @@ import numpy as np
 
 from tpu.arrays import Floats, Stored
 from tpu.executors import int8
-from tpu.native import inline, kernel, reads, writes
+from tpu.native import FEW_BYTES, inline, kernel, reads, short_if_small, writes
 
 Dtype: TypeAlias = Literal["float32", "bfloat16", "float16", "int8"]
 
@@ -69,7 +69,7 @@ class RowFormat:
             return bounds
         largest = np.empty(len(stored), self.element)
         if self.dtype == "float32":
-            _largest_of_words(stored.view(np.int32), largest.view(np.int32))
+            _largest_of_floats(stored.view(np.int32), largest.view(np.int32))
         else:
             _largest_of_halves(stored.view(np.int16), largest.view(np.int16))
         return self.decode(largest)
@@ -93,3 +93,6 @@ def _largest_of_words(bits: Stored, largest: Stored) -> None:
 @kernel(reads("int16", 2), writes("int16"))
 def _largest_of_halves(bits: Stored, largest: Stored) -> None:
     _largest(bits, largest, 0x7FFF)
+
+
+_largest_of_floats = short_if_small(_largest_of_words, 0, FEW_BYTES // 4)

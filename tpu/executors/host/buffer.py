@@ -16,6 +16,11 @@ SHIFT, ROW_BYTES, FIRST_SEGMENT = 0, 1, 2
 READER, LAYOUT, LAYOUT_WORDS, DTYPE, DIM, HAS_EXTREME_ROWS, DIRECT_WORDS = range(7)
 
 
+def layout_of_block(block: Stored) -> Int64s:
+    """As if this contiguous array, which the caller keeps alive, were a buffer of one segment."""
+    return np.array([31, block.shape[1] * block.itemsize, block.ctypes.data], np.int64)
+
+
 class HostBuffer(Buffer):
     """A segment is address space only: the kernel supplies a page when it is first written."""
 

@@ -6,15 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from tpu.arrays import Floats, Mask, Slots, Stored
+from tpu.arrays import Floats, Int64s, Mask, Slots, Stored
 from tpu.executors.extreme_rows import SplitPool, note_extreme_rows
 from tpu.executors.host import direct, kernels
-from tpu.executors.host.buffer import HAS_EXTREME_ROWS, HostBuffer
+from tpu.executors.host.buffer import HAS_EXTREME_ROWS, HostBuffer, layout_of_block
 from tpu.executors.host.fusion import fused
-from tpu.executors.interface import Executor, Gather, Pending, Pool, Read, StepProgram
+from tpu.executors.interface import Executor, Gather, Pending, Pool, Read, Stepped, StepProgram
 from tpu.executors.memory import Growth, MemoryBudget
 from tpu.executors.row_format import RowFormat
 from tpu.executors.top_k import TopK
+from tpu.native import FEW_BYTES, short_if_small
 
 _NO_WEIGHTS = np.empty(0, np.float32)
 # Waking a thread costs about as much as pooling this many bytes.
@@ -23,6 +24,8 @@ _BYTES_PER_THREAD = 1 << 20
 _LOOKS_BEFORE_SLEEPING = 50_000
 # Blocks of this many numbers keep NumPy's temporaries in the cache.
 _SEARCH_BLOCK = 1 << 19
+_gather = short_if_small(kernels.gather, 2, FEW_BYTES)
+_scatter = short_if_small(kernels.scatter, 2, FEW_BYTES)
 
 
 class HostExecutor(Executor[HostBuffer]):
@@ -63,7 +66,7 @@ class HostExecutor(Executor[HostBuffer]):
         # The kernel copies raw memory, so this is the last place to catch a mismatch.
         if rows.shape != (len(slots), buffer.format.width) or rows.dtype != buffer.format.element:
             raise ValueError(f"{rows.dtype}{rows.shape} is not {len(slots)} of {buffer.format}")
-        kernels.scatter(buffer.layout, slots, np.ascontiguousarray(rows).view(np.uint8))
+        _scatter(buffer.layout, slots, np.ascontiguousarray(rows).view(np.uint8))
         note_extreme_rows(buffer, slots, rows)
         buffer.direct[HAS_EXTREME_ROWS] = buffer.extreme is not None
 
@@ -75,7 +78,7 @@ class HostExecutor(Executor[HostBuffer]):
 
     def gather(self, buffer: HostBuffer, slots: Slots) -> Stored:
         out = np.empty((len(slots), buffer.format.row_bytes), np.uint8)
-        kernels.gather(buffer.layout, slots, out)
+        _gather(buffer.layout, slots, out)
         return out.view(buffer.format.element)
 
     def _pool(self, read: Pool[HostBuffer]) -> Floats:
@@ -106,12 +109,22 @@ class HostExecutor(Executor[HostBuffer]):
         state: Mapping[str, Floats],
         gradient: Floats,
         settings: Mapping[str, float],
-    ) -> tuple[Floats, dict[str, Floats]]:
-        names = program.state_names
-        old = [np.ascontiguousarray(block) for block in (rows, *(state[name] for name in names))]
-        new = [np.empty_like(block) for block in old]
-        fused(program)(program.setting_values(settings), np.ascontiguousarray(gradient), *old, *new)
-        return new[0], dict(zip(names, new[1:], strict=True))
+    ) -> Stepped:
+        blocks = [
+            np.ascontiguousarray(b) for b in (rows, *map(state.__getitem__, program.state_names))
+        ]
+        slots = np.arange(len(rows), dtype=np.int32)
+        return _step(program, list(map(layout_of_block, blocks)), slots, gradient, settings)
+
+    def step_stored(
+        self,
+        program: StepProgram,
+        buffers: Sequence[HostBuffer],
+        slots: Slots,
+        gradient: Floats,
+        settings: Mapping[str, float],
+    ) -> Stepped:
+        return _step(program, [buffer.layout for buffer in buffers], slots, gradient, settings)
 
     def search(
         self, buffer: HostBuffer, live: Mask, queries: Floats, k: int, *, unit_rows: bool
@@ -134,3 +147,17 @@ class HostExecutor(Executor[HostBuffer]):
         self._helpers.shutdown()
         for buffer in list(self._buffers):
             self.free(buffer)
+
+
+def _step(
+    program: StepProgram,
+    layouts: Sequence[Int64s],
+    slots: Slots,
+    gradient: Floats,
+    settings: Mapping[str, float],
+) -> Stepped:
+    rows = np.empty((len(slots), program.dim), np.float32)
+    state = {name: np.empty((len(slots), size), np.float32) for name, size in program.state_widths}
+    inputs = program.setting_values(settings), np.ascontiguousarray(gradient), slots
+    fused(program)(*inputs, *layouts, rows, *state.values())
+    return rows, state

@@ -1,6 +1,7 @@
 """Turns an optimizer's rule into one Numba loop, where NumPy would make a pass for each operation.
 
 The rule is called once on stand-ins for its arrays, which write down what is done to them.
+The loop reads each row where it is stored, and prefetches those ahead.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,12 +13,15 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tpu.arrays import Floats
+from tpu.executors.host import kernels
 from tpu.executors.interface import StepProgram, StepRule
-from tpu.native import kernel, reads, writes
+from tpu.native import array_at, kernel, reads, writes
+
+_ROWS_AHEAD = 8
 
 
 def fused(program: StepProgram) -> Callable[..., None]:
-    """`step(settings, gradient, rows, *state, new_rows, *new_state)`, in the program's order."""
+    """`step(settings, gradient, slots, *layouts, *new)`: the rows' first, then their state's."""
     one_a_row = tuple((name, width != program.dim) for name, width in program.state_widths)
     return _compile(program.rule, one_a_row, program.setting_names)
 
@@ -94,10 +98,11 @@ def _compile(
     """Not for each dim, since Numba never frees code."""
     # Only in a sum may LLVM reorder arithmetic, which it must do to vectorise one.
     total = numba.njit(_total, fastmath={"reassoc"}, _nrt=False)
-    scope = {"np": np, "inf": np.inf, "total": total}
+    scope = vars(kernels) | {"inf": np.inf, "total": total, "array_at": array_at}
     exec(_write_out(rule, dict(one_a_row), setting_names), scope)
-    old, new = ([access("float32", 2)] * (1 + len(one_a_row)) for access in (reads, writes))
-    compile_now = kernel(reads("float32"), reads("float32", 2), *old, *new, cached=False)
+    inputs, blocks = (reads("float32"), reads("float32", 2), reads("int32")), 1 + len(one_a_row)
+    old, new = [reads("int64")] * blocks, [writes("float32", 2)] * blocks
+    compile_now = kernel(*inputs, *old, *new, cached=False)
     return cast(Callable[..., None], compile_now(scope["step"]))
 
 
@@ -105,8 +110,7 @@ def _write_out(rule: StepRule, one_a_row: Mapping[str, bool], setting_names: Seq
     """Block 0 is the rows, and the others are their state."""
     trace, columns = _Trace(), ["0" if one else "column" for one in (False, *one_a_row.values())]
     rows, *state = (
-        trace.define(f"old{at}[row, {column}]", wide=column != "0")
-        for at, column in enumerate(columns)
+        trace.define(f"old{at}[{column}]", wide=column != "0") for at, column in enumerate(columns)
     )
     settings = {
         name: _Number(trace, f"setting{at}", wide=False) for at, name in enumerate(setting_names)
@@ -116,15 +120,26 @@ def _write_out(rule: StepRule, one_a_row: Mapping[str, bool], setting_names: Seq
     stores: dict[str, list[str]] = {"column": [], "0": []}
     for at, result in enumerate([rows, *(new_state[name] for name in one_a_row)]):
         stores[columns[at]].append(f"new{at}[row, {columns[at]}] = {_source(result)}")
-    blocks = ", ".join(f"{age}{at}" for age in ("old", "new") for at in range(len(columns)))
+    blocks = range(len(columns))
+    finding = [
+        line
+        for at in blocks
+        for line in (
+            f"prefetch_row(layout{at}, geometry{at}, slots, row + {_ROWS_AHEAD})",
+            f"address = row_address(layout{at}, geometry{at}, slots[row])",
+            f"old{at} = array_at(address, dim, np.float32)",
+        )
+    ]
     body = [
         "dim = gradient.shape[1]",
         "terms = np.empty(dim, np.float32)",
         *(f"setting{at} = settings[{at}]" for at in range(len(settings))),
-        "for row in range(len(gradient)):",
-        *_indented([*trace.of_row, *trace.loop(*stores["column"]), *stores["0"]]),
+        *(f"geometry{at} = begin(layout{at}, slots)" for at in blocks),
+        "for row in range(len(slots)):",
+        *_indented([*finding, *trace.of_row, *trace.loop(*stores["column"]), *stores["0"]]),
     ]
-    return "\n".join([f"def step(settings, gradient, {blocks}):", *_indented(body)])
+    arrays = ", ".join(f"{kind}{at}" for kind in ("layout", "new") for at in blocks)
+    return "\n".join([f"def step(settings, gradient, slots, {arrays}):", *_indented(body)])
 
 
 def _total(terms: Floats) -> np.float32:

@@ -28,7 +28,7 @@ from tpu.native import (
 FLOAT32, BFLOAT16, FLOAT16, INT8 = range(4)
 DTYPE_CODES = {"float32": FLOAT32, "bfloat16": BFLOAT16, "float16": FLOAT16, "int8": INT8}
 
-_ROWS_AHEAD = 32
+ROWS_AHEAD = 32
 _KEYS_IN_SHARE = 2048
 
 Geometry: TypeAlias = tuple[int, int]
@@ -36,17 +36,17 @@ Geometry: TypeAlias = tuple[int, int]
 
 
 @inline
-def _row_address(layout: Int64s, geometry: Geometry, slot: int) -> int:
+def row_address(layout: Int64s, geometry: Geometry, slot: int) -> int:
     shift, row_bytes = geometry
     segment: int = layout[np.uint64(FIRST_SEGMENT + (slot >> shift))]
     return segment + (slot & ((1 << shift) - 1)) * row_bytes
 
 
 @inline
-def _prefetch_row(layout: Int64s, geometry: Geometry, slots: Slots, at: int) -> None:
+def prefetch_row(layout: Int64s, geometry: Geometry, slots: Slots, at: int) -> None:
     """Written out, since a loop here costs a third of pooling's time. `slots` is not empty."""
     slot = max(0, slots[np.uint64(min(at, len(slots) - 1))])
-    start, lines = _row_address(layout, geometry, slot), (geometry[1] - 1) // CACHE_LINE_BYTES
+    start, lines = row_address(layout, geometry, slot), (geometry[1] - 1) // CACHE_LINE_BYTES
     prefetch(start)
     prefetch(start + geometry[1] - 1)
     if lines >= 1:
@@ -60,31 +60,31 @@ def _prefetch_row(layout: Int64s, geometry: Geometry, slots: Slots, at: int) -> 
 
 
 @inline
-def _begin(layout: Int64s, slots: Slots) -> Geometry:
+def begin(layout: Int64s, slots: Slots) -> Geometry:
     geometry = layout[SHIFT], layout[ROW_BYTES]
-    for at in range(min(_ROWS_AHEAD, len(slots))):
-        _prefetch_row(layout, geometry, slots, at)
+    for at in range(min(ROWS_AHEAD, len(slots))):
+        prefetch_row(layout, geometry, slots, at)
     return geometry
 
 
 @kernel(reads("int64"), reads("int32"), writes("uint8", 2))
 def gather(layout: Int64s, slots: Slots, out: Bytes) -> None:
-    geometry, row_bytes = _begin(layout, slots), layout[ROW_BYTES]
+    geometry, row_bytes = begin(layout, slots), layout[ROW_BYTES]
     for at in range(len(slots)):
-        _prefetch_row(layout, geometry, slots, at + _ROWS_AHEAD)
+        prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
         if slots[at] < 0:
             out[at] = 0
         else:
-            row = _row_address(layout, geometry, slots[at])
+            row = row_address(layout, geometry, slots[at])
             copy_bytes(address_of(out) + at * row_bytes, row, row_bytes)
 
 
 @kernel(reads("int64"), reads("int32"), reads("uint8", 2))
 def scatter(layout: Int64s, slots: Slots, rows: Bytes) -> None:
-    geometry, row_bytes = _begin(layout, slots), layout[ROW_BYTES]
+    geometry, row_bytes = begin(layout, slots), layout[ROW_BYTES]
     for at in range(len(slots)):
-        _prefetch_row(layout, geometry, slots, at + _ROWS_AHEAD)
-        row = _row_address(layout, geometry, slots[at])
+        prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
+        row = row_address(layout, geometry, slots[at])
         copy_bytes(row, address_of(rows) + at * row_bytes, row_bytes)
 
 
@@ -152,19 +152,19 @@ def _pool(
     dim = out.shape[1]
     at = 0
     scale = offset = np.float32(0)
-    geometry = _begin(layout, slots)
+    geometry = begin(layout, slots)
     for bag in range(len(lengths)):
         for column in range(dim):
             out[bag, column] = zero
         total = address_of(out) + bag * dim * 4
         for _ in range(lengths[bag]):
-            _prefetch_row(layout, geometry, slots, at + _ROWS_AHEAD)
+            prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
             slot = slots[np.uint64(at)]
             weight = weights[np.uint64(at)] if len(weights) else np.float32(1)
             at += 1
             if slot < 0:
                 continue
-            row = _row_address(layout, geometry, slot)
+            row = row_address(layout, geometry, slot)
             if dtype == INT8:
                 scale, offset = load_float(row + dim), load_float(row + dim + 4)
             if dim == 64:
