@@ -113,7 +113,7 @@ def compare(work, ours, peer, case, target, beside):
 
 def beside_pytorch_and_faiss():
     with apart(peers.pytorch) as torch, apart(peers.faiss) as faiss:
-        for placement, pooling in (("host", ">= 0.9x"), ("device", ">= 0.4x")):
+        for placement, pooling in (("host", ">= 1x"), ("device", ">= 0.4x")):
             with apart(trained_table, placement, peers.ROWS) as ours:
                 compare(f"Pooling 4,096 bags, {placement}", ours, torch, "pool", pooling, "PyTorch")
                 compare(

@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.harness import servers
 from benchmarks.harness.data import random_keys, random_rows
 from benchmarks.harness.load import http_request, mget_reply_bytes, replay, wrk
-from benchmarks.harness.report import figure, in_turns, row
-from benchmarks.harness.servers import LOAD_CORE, SERVER_CORE, lookup_body, on_core
+from benchmarks.harness.report import beside_redis_and, figure, in_turns, row
+from benchmarks.harness.servers import BASELINE, LOAD_CORE, SERVER_CORE, lookup_body, on_core
 from tests.support.relay import free_port
 from tests.support.server import memory_bytes
 
@@ -51,53 +51,59 @@ def server_with_keys(rows):
         yield server
 
 
-def beside_redis(server, keyed, redis, rows):
-    names = [b"%d" % key for key in KEYS.tolist()]
-    words = [b"item:%012d" % number for number in range(COUNT)]
-    before = memory_bytes(redis.pid)
-    servers.load_redis(redis.port, names, rows)
-    redis_row_bytes = (memory_bytes(redis.pid) - before) / COUNT
-    servers.load_redis(redis.port, words, rows)
+def bytes_of_a_row(server, rows):
     before = server.memory()
     load_numbers(server, rows)
     # The server tidies after a snapshot, and otherwise once a minute.
     server.call("DELETE", f"/v1/snapshots/{server.call('POST', '/v1/snapshots')['version']}")
     servers.settle(server.process.pid)
-    row_bytes = (server.memory() - before) / COUNT
-    row(
-        "Memory for a 256-byte row and its key",
-        row_bytes,
-        redis_row_bytes,
-        "B",
-        "<= 310 B",
-        beside="Redis",
-    )
-    servers.load_table(server, "bench", "words", [w.decode() for w in words], rows, key="string")
-    servers.settle(server.process.pid)
+    return (server.memory() - before) / COUNT
+
+
+def beside_redis(server, keyed, redis, baseline, rows):
+    names = [b"%d" % key for key in KEYS.tolist()]
+    words = [b"item:%012d" % number for number in range(COUNT)]
+    before = memory_bytes(redis.pid)
+    servers.load_redis(redis.port, names, rows)
+    in_redis = (memory_bytes(redis.pid) - before) / COUNT
+    servers.load_redis(redis.port, words, rows)
+    before = servers.huge_page_bytes(server.process.pid)
+    sizes = bytes_of_a_row(server, rows), in_redis, bytes_of_a_row(baseline, rows)
+    beside_redis_and(BASELINE, "Memory for a 256-byte row and its key", sizes, "B", "<= 300 B")
+    huge = servers.huge_page_bytes(server.process.pid) - before
+    table = server.call("GET", "/v1/engines/bench")["tables"]["numbers"]
+    figure("  rows and index on huge pages", f"{huge / table['bytes']:.0%}")
+    for one in (server, baseline):
+        servers.load_table(one, "bench", "words", [w.decode() for w in words], rows, key="string")
+    servers.settle(server.process.pid, baseline.process.pid)
 
     def mgets(size, of):
         reply = mget_reply_bytes(size, 256)
-        return [(servers.resp(b"MGET", *(of[i] for i in d)), reply) for d in draws(size).tolist()]
+        sent = [(servers.resp(b"MGET", *(of[i] for i in d)), reply) for d in draws(size).tolist()]
+        return rate_of(replay, redis.port, sent)
 
     by_word = [lookup_body("words", [words[i].decode() for i in d]) for d in draws(1000).tolist()]
-    for work, ours, theirs, target in (
-        ("100 keys", lookups(100), mgets(100, names), ">= 2x"),
-        ("1,000 keys", lookups(1000), mgets(1000, names), ">= 6x"),
-        (
-            "1,000 string keys",
-            [http_request(PATH, b) for b in by_word],
-            mgets(1000, words),
-            ">= 3x",
-        ),
+    by_word = [http_request(PATH, body) for body in by_word]
+    for work, ours, theirs, *targets in (
+        ("1 key", lookups(1), partial(single_gets, redis.port), ">= 0.55x", ">= 2x"),
+        ("100 keys", lookups(100), mgets(100, names), ">= 4x", ">= 1.7x"),
+        ("1,000 keys", lookups(1000), mgets(1000, names), ">= 8x"),
+        ("1,000 string keys", by_word, mgets(1000, words), ">= 3x"),
     ):
-        rates = in_turns(rate_of(wrk, server.port, ours), rate_of(replay, redis.port, theirs))
-        row(f"Lookups of {work}", *rates, "/s", target, beside="Redis")
+        rates = in_turns(rate_of(wrk, server.port, ours), theirs, rate_of(wrk, baseline.port, ours))
+        beside_redis_and(BASELINE, f"Lookups of {work}", rates, "/s", *targets)
     for size, target in ((100, ">= 1.5x"), (1000, ">= 4x")):
-        ours = rate_of(wrk, keyed.port, lookups(size, key=READ_KEY))
-        rates = in_turns(ours, rate_of(replay, redis.port, mgets(size, names)))
+        rates = in_turns(rate_of(wrk, keyed.port, lookups(size, key=READ_KEY)), mgets(size, names))
         row(f"With an API key, lookups of {size:,} keys", *rates, "/s", target, beside="Redis")
-    rates = in_turns(rate_of(wrk, server.port, lookups(1)), partial(single_gets, redis.port))
-    row("Lookups of 1 key", *rates, "/s", beside="Redis")
+
+
+def beside_no_work(server):
+    """The most that any answer from uvloop and llhttp's callbacks could reach."""
+    port, requests = free_port(), lookups(1)
+    command = on_core(SERVER_CORE, sys.executable, "-m", "benchmarks.fixed_reply", port)
+    with servers.listening(command, port):
+        rates = in_turns(rate_of(wrk, server.port, requests), rate_of(wrk, port, requests))
+    row("Lookups of 1 key", *rates, "/s", beside="a fixed reply")
 
 
 def single_gets(port):
@@ -163,8 +169,9 @@ def batching(rows):
 def main():
     rows = random_rows(COUNT)
     with servers.embed_server() as server, server_with_keys(rows) as keyed:
-        with servers.redis_server() as redis:
-            beside_redis(server, keyed, redis, rows)
+        with servers.redis_server() as redis, servers.embed_server(commit=BASELINE) as baseline:
+            beside_redis(server, keyed, redis, baseline, rows)
+        beside_no_work(server)
         beside_plain_fastapi(server)
     cost_of_key(rows)
     second_core(rows)

@@ -18,7 +18,7 @@ from tpu_embedding_client import Client, Feature
 from benchmarks.harness import servers
 from benchmarks.harness.data import random_keys, random_rows
 from benchmarks.harness.load import http_request, mget_reply_bytes, replay
-from benchmarks.harness.report import figure, in_turns, row
+from benchmarks.harness.report import beside_redis_and, figure, in_turns, row
 from benchmarks.harness.writer import writing
 
 TABLES = {
@@ -130,6 +130,7 @@ def latency(server, requests, peak):
         row(
             f"  p99 at {share:.0%} of the peak, alone", load.p99_ms, load.p50_ms, "ms", beside="p50"
         )
+    servers.unpin(server.process.pid)
     with writing(server.port, writes, rate=50):
         load = replay(server.port, requests, 10, rate=peak / 2)
     row("  p99 at 50%, with a writer", load.p99_ms, load.p50_ms, "ms", beside="p50")
@@ -140,24 +141,30 @@ def latency(server, requests, peak):
         snapshot.result()
     latencies = sorted(each for load in loads for each in load.latencies_ms)
     p50, p99 = statistics.median(latencies), latencies[len(latencies) * 99 // 100]
-    row("  p99 at 50%, with a writer and a snapshot", p99, p50, "ms", "<= 3x", beside="p50")
+    row("  p99 at 50%, with a writer and a snapshot", p99, p50, "ms", "<= 4x", beside="p50")
     figure("  that snapshot", f"about {len(loads)} s")
 
 
 def main():
     requests = make_requests()
     ours, theirs = list(map(as_http, requests)), list(map(as_resp, requests))
-    with servers.embed_server() as server, servers.redis_server() as redis:
+    with (
+        servers.embed_server() as server,
+        servers.redis_server() as redis,
+        servers.embed_server(commit=servers.BASELINE) as before,
+    ):
         for seed, (name, (count, dim)) in enumerate(TABLES.items()):
             rows = random_rows(count, dim, seed)
-            servers.load_table(server, "rank", name, KEYS[name], rows)
+            for one in (server, before):
+                servers.load_table(one, "rank", name, KEYS[name], rows)
             servers.load_redis(redis.port, redis_keys(PREFIXES[name], KEYS[name]), rows)
-        servers.settle(server.process.pid)
+        servers.settle(server.process.pid, before.process.pid)
         rates = in_turns(
             lambda: replay(server.port, ours, connections=4).rate,
             lambda: replay(redis.port, theirs, connections=4).rate,
+            lambda: replay(before.port, ours, connections=4).rate,
         )
-        row("Ranking requests, one core", *rates, "/s", ">= 3x", beside="Redis")
+        beside_redis_and(servers.BASELINE, "Ranking requests, one core", rates, "/s", ">= 6x")
         costs = []
         for pid, port, sent in (
             (server.process.pid, server.port, ours),

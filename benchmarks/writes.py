@@ -2,13 +2,14 @@
 
 import statistics
 import sys
+from functools import partial
 
 from redis import Redis
 
 from benchmarks.harness import servers
 from benchmarks.harness.data import draws, random_keys, random_rows
 from benchmarks.harness.load import http_request, replay, wrk
-from benchmarks.harness.report import figure, in_turns, row
+from benchmarks.harness.report import beside_redis_and, figure, in_turns, row
 from benchmarks.harness.servers import lookup_body, upsert_body
 from benchmarks.harness.writer import writing
 from tests.support.server import wait_until
@@ -32,10 +33,16 @@ def wait_for_rewrite(port):
         wait_until(lambda: not client.info()["aof_rewrite_in_progress"], "Redis's log rewrite")
 
 
-def commits(keys, rows):
+def commits():
+    keys, rows = random_keys(1_000_000), random_rows(1_000_000)
     durable = "--appendonly", "yes", "--appendfsync", "always"
-    with servers.embed_server() as server, servers.redis_server(*durable) as redis:
-        servers.load_table(server, "bench", "t", keys, rows)
+    with (
+        servers.embed_server() as server,
+        servers.redis_server(*durable) as redis,
+        servers.embed_server(commit=servers.BASELINE) as before,
+    ):
+        for one in (server, before):
+            servers.load_table(one, "bench", "t", keys, rows)
         servers.load_redis(redis.port, [b"%d" % key for key in keys.tolist()], rows)
         ours = [(request, None) for request in upserts(keys)]
         theirs = [
@@ -49,16 +56,17 @@ def commits(keys, rows):
         def rate(port, requests):
             # A round spans a whole cycle of snapshot and collection, or of log rewrite.
             wait_for_rewrite(redis.port)
-            servers.settle(server.process.pid, redis.pid)
+            servers.settle(server.process.pid, redis.pid, before.process.pid)
             return replay(port, requests, seconds=10, connections=1).rate
 
-        rates = in_turns(
-            lambda: rate(server.port, ours), lambda: rate(redis.port, theirs), rounds=3
-        )
-        row("Durable upserts of 1,000 rows, one client", *rates, "/s", ">= 1.5x", beside="Redis")
+        loads = (server.port, ours), (redis.port, theirs), (before.port, ours)
+        rates = in_turns(*(partial(rate, *load) for load in loads), rounds=3)
+        work = "Durable upserts of 1,000 rows, one client"
+        beside_redis_and(servers.BASELINE, work, rates, "/s", ">= 1.5x")
 
 
-def sharing(keys, rows):
+def sharing():
+    keys, rows = random_keys(1_000_000), random_rows(1_000_000)
     with servers.embed_server() as server:
         servers.load_table(server, "bench", "t", keys, rows)
         servers.settle(server.process.pid)
@@ -67,13 +75,14 @@ def sharing(keys, rows):
         row("Durable one-row writes from 16 clients", *rates, "/s", ">= 3x", beside="one")
 
 
-def beside(keys, rows):
+def beside():
+    keys, rows = random_keys(5_000_000), random_rows(5_000_000)
     with servers.embed_server(pinned=False) as server:
         servers.load_table(server, "bench", "t", keys, rows)
         requests = lookups(keys)
         for size in (1000, 1):
             alone, together, rates = [], [], []
-            for _ in range(3):
+            for _ in range(5):
                 servers.settle(server.process.pid)
                 alone.append(wrk(server.port, requests, 2))
                 with writing(server.port, upserts(keys, size)) as seconds:
@@ -89,10 +98,9 @@ def beside(keys, rows):
 
 
 def main():
-    keys, rows = random_keys(1_000_000), random_rows(1_000_000)
     for part in (commits, sharing, beside):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part(keys, rows)
+            part()
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from tpu.arrays import Floats, Int32s
 from tpu.engine import bags
 from tpu.engine.keys import Keys, KeyType, pack_strings
 from tpu.errors import Invalid, TooLarge, quoted
+from tpu.native import FEW_BYTES
 
 _DECIMAL = re.compile(r"-?[0-9]{1,40}")
 _BIN_HEAD_BYTES = {0xC4: 2, 0xC5: 3, 0xC6: 5}
@@ -193,7 +194,7 @@ class ArrayReader:
         if not self._encoding.is_bin(raw):
             return None
         try:
-            if len(raw) <= PIECE_BYTES:
+            if len(raw) <= FEW_BYTES:
                 return np.frombuffer(self._encoding.decode(raw, bytes, field), dtype)
             # NumPy copies without the GIL.
             view = memoryview(raw)

@@ -20,7 +20,7 @@ from app.api.scans import of_json, of_messagepack
 from app.api.scans.walks import DISTINCT, NO_OUTLINE, Cut, Walk
 from tpu.arrays import Bytes
 from tpu.errors import Invalid, quoted
-from tpu.native import short_if_small
+from tpu.native import FEW_BYTES, short_if_small
 
 PIECE_BYTES = 16 << 10
 """An array is decoded this much at a time: a write waits for the GIL dozens of times."""
@@ -33,7 +33,7 @@ _LONE_SURROGATE = re.compile(rb"(?i)\\ud[89ab][0-9a-f]{2}(?=[^\\]|\\[^u])")
 _TAKES_TURNS_BYTES = 256 << 10
 _TURN_SECONDS, _PAUSE_SECONDS = 1e-3, 5e-5
 _walk_json = short_if_small(of_json.walk, 0, PIECE_BYTES)
-_walk_packed = short_if_small(of_messagepack.walk, 0, PIECE_BYTES)
+_walk_packed = short_if_small(of_messagepack.walk, 0, FEW_BYTES)
 
 
 class _Repeated(Exception):

@@ -1,7 +1,7 @@
 """Named arrays as the bytes of a safetensors file, for data that a checksum has vouched for.
 
 The library holds the GIL while it copies each array, which stalls lookups for milliseconds a
-part. Here packing releases it, and unpacking copies nothing.
+part. Here packing releases it unless it is short, and unpacking copies nothing.
 """
 
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from tpu.arrays import Stored
+from tpu.native import FEW_BYTES
 
 _DTYPES = {"I64": "<i8", "I32": "<i4", "F32": "<f4", "F16": "<f2", "U16": "<u2", "U8": "u1"}
 _NAMES = {np.dtype(dtype): name for name, dtype in _DTYPES.items()}
@@ -34,6 +35,8 @@ def pack(tensors: Mapping[str, Stored]) -> memoryview:
     header = msgspec.json.encode(entries)
     header += b" " * (-len(header) % 8)
     head = np.frombuffer(len(header).to_bytes(8, "little") + header, np.uint8)
+    if size <= FEW_BYTES:
+        return memoryview(b"".join(block.data for block in (head, *blocks)))
     return np.concatenate([head, *blocks]).data
 
 

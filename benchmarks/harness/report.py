@@ -10,6 +10,13 @@ def row(work, ours, peer, unit, target="", *, beside="peer"):
     print(f"{work:<52} {figures:<48} {ours / peer:6.2f}x  {target}", flush=True)
 
 
+def beside_redis_and(baseline, work, figures, unit, target, gain=""):
+    """`figures` are ours, Redis's and the baseline commit's."""
+    ours, redis, before = figures
+    row(work, ours, redis, unit, target, beside="Redis")
+    row("  the same", ours, before, unit, gain, beside=baseline)
+
+
 def figure(work, text, target=""):
     print(f"{work:<52} {text:<56}  {target}", flush=True)
 

@@ -124,6 +124,16 @@ def load_table(server, engine, table, keys, rows, **spec):
         reply.raise_for_status()
 
 
+def unpin(pid):
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        os.sched_setaffinity(int(thread.name), CORES)
+
+
+def huge_page_bytes(pid):
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return 1024 * int(rollup.partition("AnonHugePages:")[2].split()[0])
+
+
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
