@@ -71,7 +71,7 @@ def beside_redis(server, keyed, redis, baseline, rows):
     sizes = bytes_of_a_row(server, rows), in_redis, bytes_of_a_row(baseline, rows)
     beside_redis_and(BASELINE, "Memory for a 256-byte row and its key", sizes, "B", "<= 300 B")
     huge = servers.huge_page_bytes(server.process.pid) - before
-    table = server.call("GET", "/v1/engines/bench")["tables"]["numbers"]
+    (table,) = server.call("GET", "/v1/node")["resources"]
     figure("  rows and index on huge pages", f"{huge / table['bytes']:.0%}")
     for one in (server, baseline):
         servers.load_table(one, "bench", "words", [w.decode() for w in words], rows, key="string")

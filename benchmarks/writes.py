@@ -79,6 +79,10 @@ def beside():
     keys, rows = random_keys(5_000_000), random_rows(5_000_000)
     with servers.embed_server(pinned=False) as server:
         servers.load_table(server, "bench", "t", keys, rows)
+        # Sets off the snapshot that would otherwise fall due in the middle.
+        again = http_request(UPDATE, upsert_body("t", keys[:50_000], rows[:50_000]))
+        while not server.call("GET", "/v1/snapshots")["snapshots"]:
+            replay(server.port, [(again, None)], 0.1, connections=1)
         requests = lookups(keys)
         for size in (1000, 1):
             alone, together, rates = [], [], []

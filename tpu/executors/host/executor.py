@@ -20,8 +20,6 @@ from tpu.native import FEW_BYTES, short_if_small
 _NO_WEIGHTS = np.empty(0, np.float32)
 # Waking a thread costs about as much as pooling this many bytes.
 _BYTES_PER_THREAD = 1 << 20
-# A helper's last share ends sooner than a sleeping thread would wake.
-_LOOKS_BEFORE_SLEEPING = 50_000
 # Blocks of this many numbers keep NumPy's temporaries in the cache.
 _SEARCH_BLOCK = 1 << 19
 _gather = short_if_small(kernels.gather, 2, FEW_BYTES)
@@ -35,6 +33,7 @@ class HostExecutor(Executor[HostBuffer]):
         self.memory = memory
         self._threads = threads
         self._helpers = ThreadPoolExecutor(max(1, threads - 1), "host-pool")
+        self._pools_begun = np.zeros(1, np.int64)
         self._buffers: set[HostBuffer] = set()
 
     def allocate(self, row_format: RowFormat, rows: int, *, served: bool = True) -> HostBuffer:
@@ -93,9 +92,9 @@ class HostExecutor(Executor[HostBuffer]):
         if threads < 2:
             kernels.pool(*work, 0.0)
             return out
-        together = partial(kernels.pool_together, *work, np.zeros(2, np.int64))
-        helping = [self._helpers.submit(together, 0) for _ in range(threads - 1)]
-        if not together(_LOOKS_BEFORE_SLEEPING):
+        together = partial(kernels.pool_together, *work, np.zeros(2, np.int64), self._pools_begun)
+        helping = [self._helpers.submit(together, False) for _ in range(threads - 1)]
+        if not together(True):
             wait([helper for helper in helping if not helper.cancel()])
         return out
 

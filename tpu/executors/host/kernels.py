@@ -10,6 +10,7 @@ from numba import types
 from tpu.arrays import Bytes, Floats, Int32s, Int64s, Slots
 from tpu.executors.host.buffer import FIRST_SEGMENT, ROW_BYTES, SHIFT
 from tpu.native import (
+    BOOL,
     CACHE_LINE_BYTES,
     FLOAT,
     INT,
@@ -29,7 +30,9 @@ FLOAT32, BFLOAT16, FLOAT16, INT8 = range(4)
 DTYPE_CODES = {"float32": FLOAT32, "bfloat16": BFLOAT16, "float16": FLOAT16, "int8": INT8}
 
 ROWS_AHEAD = 32
-_KEYS_IN_SHARE = 2048
+_KEYS_IN_SHARE = 1024
+# About 0.1 ms, which is twice what waking a sleeping thread takes.
+_LOOKS_BEFORE_SLEEPING = 50_000
 
 Geometry: TypeAlias = tuple[int, int]
 """A layout's shift and row bytes, read once: LLVM must assume that any raw store alters them."""
@@ -209,7 +212,7 @@ def pool(
         _pool(INT8, layout, slots, lengths, weights, out, zero)
 
 
-@kernel(*_POOL, writes("int64"), INT)
+@kernel(*_POOL, writes("int64"), writes("int64"), BOOL)
 def pool_together(
     dtype: int,
     layout: Int64s,
@@ -218,13 +221,16 @@ def pool_together(
     weights: Floats,
     out: Floats,
     counters: Int64s,
-    patience: int,
+    begun: Int64s,
+    leads: bool,
 ) -> bool:
     """Any number of threads call this with the same two zeroed `counters`, and share the bags.
 
-    Each claims the next share when it is free, so one that wakes late only does less. Tells
-    whether all shares were finished within `patience` looks after this thread's last.
+    Each claims the next share when it is free, so one that wakes late only does less. The one
+    that `leads` counts the pool in `begun`, and tells whether all shares were finished soon after
+    its last. The others stay awake a little, in case another pool begins.
     """
+    pools = fetch_add(address_of(begun), int(leads))
     claimed, finished = address_of(counters), address_of(counters) + 8
     size = max(1, _KEYS_IN_SHARE * len(lengths) // len(slots))
     passed = key = 0
@@ -238,9 +244,12 @@ def pool_together(
         # The slots run on past the share, which is only a little wasted prefetching.
         pool(dtype, layout, slots[key:], lengths[first:end], weights[key:], out[first:end], 0.0)
         fetch_add(finished, end - first)
-    while patience and fetch_add(finished, 0) < len(lengths):
-        patience -= 1
-    return patience > 0
+    for _ in range(_LOOKS_BEFORE_SLEEPING):
+        if leads and fetch_add(finished, 0) == len(lengths):
+            return True
+        if not leads and fetch_add(address_of(begun), 0) != pools:
+            break
+    return False
 
 
 @kernel(reads("float32", 2), writes("float32", 2))
