@@ -51,7 +51,11 @@ def kernel(
     process when two threads enter it at once. Only a function with a source file can be `cached`.
     """
     compile_now = numba.njit(arguments, nogil=not short, cache=cached, error_model="numpy")
-    return lambda function: cast(Function, compile_now(_stamped(function) if cached else function))
+
+    def compiled(function: Function) -> Function:
+        return cast(Function, compile_now(_stamped(function) if cached else function))
+
+    return compiled
 
 
 def short_if_small(compiled: Function, argument: int, most: int) -> Function:
@@ -173,6 +177,12 @@ def call_at(_typing: Any, address: Any, integers: Any) -> Any:
 
 
 @intrinsic
+def keep_alive(_typing: Any, arrays: Any) -> Any:
+    """Numba frees an array after its last mention, even if its address is still to be used."""
+    return types.void(arrays), lambda *_: None
+
+
+@intrinsic
 def _pointer(_typing: Any, address: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], _BYTE_POINTER)
@@ -180,7 +190,7 @@ def _pointer(_typing: Any, address: Any) -> Any:
     return types.voidptr(INT), emit
 
 
-@numba.njit(forceinline=True, _nrt=True)
+@numba.njit(forceinline=True, _nrt=True)  # type: ignore[untyped-decorator]
 def array_at(address: int, shape: Any, dtype: Any) -> Any:
     """A view of memory that something else keeps alive."""
     return numba.carray(_pointer(address), shape, dtype)

@@ -58,14 +58,20 @@ class Embedded:
         self._write(lambda: plan_names.move_alias(self.catalog, alias, engine, None))
 
     def update(self, engine, body):
+        self.submit(engine, body).result()
+
+    def submit(self, engine, body, **options):
+        """Gives the future of a reply that holds the version."""
         encoding = negotiate({})[0]
         request = decode_request(UpdateRequest, json.dumps(body).encode(), encoding, Settings())
 
         def plan():
             state = self.catalog.find(engine)
-            return written_rows(state, bind_update(request, encoding, Settings(), state), {})
+            plans = bind_update(request, encoding, Settings(), state)
+            change = written_rows(state, plans, self.catalog.pending)
+            return Plan(change, lambda done: Reply(200, {"version": done.version}))
 
-        self._write(plan)
+        return self.store.writer.submit(Write(plan, shares=True, **options))
 
     def import_csv(self, engine, table, text, mode, task=None):
         """A list of texts is a folder of parts."""

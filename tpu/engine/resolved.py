@@ -23,6 +23,7 @@ from tpu.native import (
     array_at,
     call_at,
     copy_bytes,
+    keep_alive,
     kernel,
     reads,
     record,
@@ -153,8 +154,9 @@ def look_up_resolved(
         return absent
     lengths_at = address_of(lengths) if pooled else 0
     weights_at = address_of(weights) if len(weights) else 0
-    read = feature.buffer, address_of(slots), keys, lengths_at, len(out), weights_at
-    if not call_at(array_at(feature.buffer, 1, np.int64)[0], read + (address_of(out),)):  # noqa: RUF005
+    reader, slots_at = array_at(feature.buffer, 1, np.int64)[0], address_of(slots)
+    read = feature.buffer, slots_at, keys, lengths_at, len(out), weights_at, address_of(out)
+    if not call_at(reader, read):
         return DECLINED
 
     if absent and feature.on_missing == _INITIAL:
@@ -175,4 +177,5 @@ def look_up_resolved(
         return DECLINED
     if address_of(out) != target:
         copy_bytes(target, address_of(out), out.nbytes)
+    keep_alive((slots, weights, out))
     return absent

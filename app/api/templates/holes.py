@@ -27,11 +27,11 @@ def _fits(word: int, negative: bool, unsigned: bool) -> bool:
 @inline
 def _packed_integer(data: Bytes, at: int, unsigned: bool) -> tuple[int, int]:
     """Its bits, and the place after it or `DECLINED`."""
-    mark = np.int64(byte_at(data, at))
+    mark = byte_at(data, at)
     if mark < 0x80 or mark >= _NEGATIVE_FIXED:
         word, after, signed = np.int64(np.int8(mark)), at + 1, True
     elif _UINT_8 <= mark <= _INT_64:
-        after, signed = at + 1 + (1 << (mark & 3)), mark >= _INT_8
+        after, signed = at + 1 + (1 << (int(mark) & 3)), mark >= _INT_8
         word = np.int64(-1 if signed and byte_at(data, at + 1) >= 0x80 else 0)
         for place in range(at + 1, after):
             word = word << 8 | np.int64(byte_at(data, place))

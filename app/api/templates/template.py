@@ -1,6 +1,7 @@
 """Makes a template from a lookup that has been decoded and checked."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -32,9 +33,9 @@ class Template:
         """`request` was decoded from this very `body`, so that its arrays are views of it."""
         self.dtype = request.dtype
         pieces, holes, passed = [], [], 0
-        for start, end, holds, feature in sorted(_spans(body, encoding, request)):
+        for start, end, holds, at in sorted(_spans(body, encoding, request)):
             pieces.append(body[passed:start])
-            holes.append((start - passed, holds, feature))
+            holes.append((start - passed, holds, at))
             passed = end
         self.pieces = tuple(pieces)
         """The bytes before each hole."""
@@ -89,7 +90,7 @@ def _spans(
                 yield *span(raw), holds, at
     members = encoding.decode(body, _MEMBERS)
     for name, holds in (("min_version", records.MIN_VERSION), ("timeout_ms", records.TIMEOUT)):
-        if name in members and isinstance(encoding.decode(members[name], object), int):
+        if name in members and isinstance(encoding.decode(members[name], Any), int):
             yield *span(members[name]), holds, 0
     yield len(body), len(body), records.END, 0
 

@@ -98,7 +98,7 @@ def _compile(
     """Not for each dim, since Numba never frees code."""
     # Only in a sum may LLVM reorder arithmetic, which it must do to vectorise one.
     total = numba.njit(_total, fastmath={"reassoc"}, _nrt=False)
-    scope = vars(kernels) | {"inf": np.inf, "total": total, "array_at": array_at}
+    scope: dict[str, Any] = {**vars(kernels), "inf": np.inf, "total": total, "array_at": array_at}
     exec(_write_out(rule, dict(one_a_row), setting_names), scope)
     inputs, blocks = (reads("float32"), reads("float32", 2), reads("int32")), 1 + len(one_a_row)
     old, new = [reads("int64")] * blocks, [writes("float32", 2)] * blocks
