@@ -9,6 +9,7 @@ NAMES = (
     "kernels",
     "durability",
     "files",
+    "interfaces",
     "overload",
     "stalls",
     "replicas",

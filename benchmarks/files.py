@@ -1,6 +1,5 @@
 """Imports, exports and the Python client, beside redis-py and Gensim."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -15,7 +14,7 @@ from tpu_embedding_client import Client
 from benchmarks.harness import servers
 from benchmarks.harness.data import in_rotation, random_keys, random_rows
 from benchmarks.harness.load import http_request, replay
-from benchmarks.harness.report import figure, in_turns, median_seconds, row
+from benchmarks.harness.report import figure, in_turns, median_seconds, row, timed
 
 ROWS, GROUP = 2_000_000, 500_000
 
@@ -36,12 +35,6 @@ def write_word2vec(path, count=400_000, dim=100):
     with path.open("wb") as file:
         file.write(b"%d %d\n" % (count, dim))
         pyarrow.csv.write_csv(pa.table(columns, list(map(str, range(dim + 1)))), file, options)
-
-
-def timed(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def into_redis(connection, path):
@@ -107,7 +100,7 @@ def beside_redis(server, client, path, load):
             "Import 2M x 64 from Parquet",
             *(ROWS / s for s in seconds),
             "rows/s",
-            ">= 5x",
+            ">= 6x",
             beside="Redis",
         )
 

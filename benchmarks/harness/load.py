@@ -62,7 +62,7 @@ class Connection:
         if self._left is None:
             head = self._buffer[: self._buffer.index(b"\r\n\r\n") + 4]
             assert head.startswith(b"HTTP/1.1 200"), self._buffer[:received]
-            self._left = len(head) + int(head.partition(b"content-length:")[2].split()[0])
+            self._left = len(head) + int(head.partition(b"\ncontent-length:")[2].split()[0])
         self._left -= received
         assert self._left >= 0, "the reply is longer than expected"
         return not self._left

@@ -18,6 +18,12 @@ def _number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def timed(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
 def median_seconds(work, seconds=1.0):
     """`work` is given the number of the call, so that it can vary its input."""
     work(0)

@@ -1,0 +1,1 @@
+"""Everything that users call besides a MessagePack lookup, on small and large inputs."""
