@@ -7,18 +7,21 @@ from typing import Any, Generic, Self, TypeVar
 
 import httpx
 
+from .async_connections import AsyncConnections
 from .catalog import CatalogMethods
+from .connections import Connections
 from .long_work import LongWorkMethods
 from .rows import RowMethods
-from .steps import Block, Received, Sleep, Step, Steps
-from .transport import AsyncTransportPerCall, TransportPerCall
+from .steps import Address, Block, Sleep, Step, Steps
+from .transport import AsyncThrough, Through
 
 Result = TypeVar("Result")
 Transport = TypeVar("Transport", httpx.BaseTransport, httpx.AsyncBaseTransport)
 
 
 class _Base(RowMethods, CatalogMethods, LongWorkMethods, Generic[Transport]):
-    _default_transport: Any
+    _own: Any
+    _through: Any
 
     def __init__(
         self,
@@ -45,20 +48,28 @@ class _Base(RowMethods, CatalogMethods, LongWorkMethods, Generic[Transport]):
             transport: In place of the default, for a proxy or other connection limits.
         """
         super().__init__(url, key, timeout, long_timeout, retries, read_your_writes)
-        # Loading the certificate authorities is slow, and plain HTTP never uses them.
-        plain = httpx.URL(self.url).scheme == "http"
-        self._transport: Transport = transport or self._default_transport(
-            verify=False if plain else verify
+        self._connections = (
+            self._through(transport, self.url) if transport else self._own(self._address(verify))
         )
+
+    def _address(self, verify: ssl.SSLContext | bool) -> Address:
+        url = httpx.URL(self.url)
+        # Loading the certificate authorities is slow, and plain HTTP never uses them.
+        tls = httpx.create_ssl_context(verify) if url.scheme == "https" else None
+        if tls:
+            tls.set_alpn_protocols(["http/1.1"])
+        usual_port = 443 if tls else 80
+        return Address(url.raw_host.decode(), usual_port if url.port is None else url.port, tls)
 
 
 class Client(_Base[httpx.BaseTransport]):
     """A pool of connections to one server, or to its replicas' balancer. Threads can share it."""
 
-    _default_transport = TransportPerCall
+    _own, _through = Connections, Through
+    _connections: Connections | Through
 
     def close(self) -> None:
-        self._transport.close()
+        self._connections.close()
 
     def __enter__(self) -> Self:
         return self
@@ -85,26 +96,17 @@ class Client(_Base[httpx.BaseTransport]):
             return None
         if isinstance(step, Block):
             return step.work()
-        response, pieces = self._transport.handle_request(step.request), []
-        assert isinstance(response.stream, httpx.SyncByteStream)
-        try:
-            for piece in response.stream:
-                if step.sink and response.status_code == 200:
-                    step.sink(response.headers, piece)
-                else:
-                    pieces.append(piece)
-        finally:
-            response.stream.close()
-        return Received(response.status_code, response.headers, b"".join(pieces))
+        return self._connections.exchange(step)
 
 
 class AsyncClient(_Base[httpx.AsyncBaseTransport]):
     """`Client` for asyncio: the same methods, to be awaited. One loop's tasks can share it."""
 
-    _default_transport = AsyncTransportPerCall
+    _own, _through = AsyncConnections, AsyncThrough
+    _connections: AsyncConnections | AsyncThrough
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        await self._connections.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -131,14 +133,4 @@ class AsyncClient(_Base[httpx.AsyncBaseTransport]):
             return None
         if isinstance(step, Block):
             return await asyncio.to_thread(step.work)
-        response, pieces = await self._transport.handle_async_request(step.request), []
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        try:
-            async for piece in response.stream:
-                if step.sink and response.status_code == 200:
-                    await asyncio.to_thread(step.sink, response.headers, piece)
-                else:
-                    pieces.append(piece)
-        finally:
-            await response.stream.aclose()
-        return Received(response.status_code, response.headers, b"".join(pieces))
+        return await self._connections.exchange(step)

@@ -18,11 +18,11 @@ import msgspec
 import numpy as np
 
 from .errors import BY_STATUS, ClientError, ConnectionFailed, Refused, TimedOut, UnexpectedReply
+from .files import Upload
 from .replies import Fault, Versioned
-from .steps import Received, Send, Sleep, Steps
+from .steps import Received, Request, Send, Sleep, Steps
 
 Reply = TypeVar("Reply")
-Stream = httpx.SyncByteStream | httpx.AsyncByteStream
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 _MSGPACK = b"application/msgpack"
@@ -50,9 +50,10 @@ class Core:
         """Lookups and searches wait for this version. Each write raises it."""
         self._read_your_writes, self._version_lock = read_your_writes, threading.Lock()
         self._retries = retries
-        self._timeout = httpx.Timeout(timeout).as_dict()
-        self._long_timeout = httpx.Timeout(timeout, read=long_timeout).as_dict()
-        self._headers = [(b"host", httpx.URL(self.url).netloc), (b"accept", _MSGPACK)]
+        self._timeout, self._long_timeout = timeout, long_timeout
+        parsed = httpx.URL(self.url)
+        self._prefix = parsed.raw_path.rstrip(b"/")
+        self._headers = [(b"host", parsed.netloc), (b"accept", _MSGPACK)]
         if key := (os.getenv("EMBED_KEY", "") if key is None else key).strip():
             self._headers.append((b"authorization", b"Bearer " + _header_value(key, "The key")))
 
@@ -64,37 +65,32 @@ class Core:
         *,
         query: Mapping[str, object] | None = None,
         headers: Mapping[bytes, bytes] | None = None,
-        upload: Stream | None = None,
+        upload: Upload | None = None,
         long: bool = False,
-    ) -> httpx.Request:
-        """Made whole here, because `httpx.Client` would spend more than the server on a lookup."""
+    ) -> Request:
         sent = self._headers + list(headers.items() if headers else ())
+        content = b"" if body is None else _encode(body)
         if upload is None:
-            content = b"" if body is None else _encode(body)
             sent += (b"content-type", _MSGPACK), (b"content-length", b"%d" % len(content))
         else:
             sent += (
                 (b"content-type", b"application/octet-stream"),
                 (b"transfer-encoding", b"chunked"),
             )
-        return httpx.Request(
-            verb,
-            _parsed(f"{self.url}{target}?{urlencode(query)}" if query else self.url + target),
-            headers=sent,
-            stream=upload or httpx.ByteStream(content),
-            extensions={"timeout": self._long_timeout if long else self._timeout},
-        )
+        path = self._prefix + (f"{target}?{urlencode(query)}" if query else target).encode()
+        reply_timeout = self._long_timeout if long else self._timeout
+        return Request(verb.encode(), path, sent, content, upload, self._timeout, reply_timeout)
 
-    def _ask(self, kind: type[Reply], request: httpx.Request) -> Steps[Reply]:
+    def _ask(self, kind: type[Reply], request: Request) -> Steps[Reply]:
         received = yield from self._retried(partial(self._attempt, Send(request)))
         return self._decoded(kind, received.body)
 
     def _write(
-        self, kind: type[Reply], request: httpx.Request, key: str | None, *, repeatable: bool = True
+        self, kind: type[Reply], request: Request, key: str | None, *, repeatable: bool = True
     ) -> Steps[Reply]:
         """Every attempt carries the same idempotency key, so the write applies at most once."""
         key = uuid.uuid4().hex if key is None else key
-        request.headers["idempotency-key"] = _header_value(key, "An idempotency key").decode()
+        request.headers.append((b"idempotency-key", _header_value(key, "An idempotency key")))
         try:
             if repeatable:
                 reply = yield from self._ask(kind, request)
@@ -175,6 +171,7 @@ def segment(name: str) -> str:
     return quote(name, safe="")
 
 
+@lru_cache(maxsize=256)
 def engine_path(engine: str, table: str | None = None) -> str:
     path = f"/v1/engines/{segment(engine)}"
     return path if table is None else f"{path}/tables/{segment(table)}"
@@ -228,6 +225,5 @@ def _decoder(kind: type) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind)
 
 
-_parsed = lru_cache(maxsize=256)(httpx.URL)
 # Not the global generator: a caller's seed would align the workers' pauses.
 _jitter = random.SystemRandom().uniform

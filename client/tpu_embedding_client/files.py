@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import BinaryIO, Self, TypeAlias
 
@@ -97,7 +97,7 @@ class Download:
         self._progress = progress
         self.size = 0
 
-    def write(self, headers: httpx.Headers, piece: bytes) -> None:
+    def write(self, headers: Mapping[str, str], piece: bytes) -> None:
         self.size += self._file.write(piece)
         if self._progress:
             self._progress(self.size, int(headers.get("content-length", 0)) or None)

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar, Unpack
 
-import httpx
 import msgspec
 
 from .core import Core, engine_path, segment
@@ -16,7 +15,7 @@ from .features import without_none
 from .files import Download, PathLike, Progress, Upload, format_of
 from .options import ImportOptions
 from .replies import Engine, Exported, Imported, Operation, Pending, Snapshot, Versioned
-from .steps import Block, Send, Sleep, Steps, method
+from .steps import Block, Request, Send, Sleep, Steps, method
 
 Reply = TypeVar("Reply")
 
@@ -202,7 +201,7 @@ class LongWorkMethods(Core):
         return self._write(kind, request, key, repeatable=upload is None or upload.repeatable)
 
     def _download(
-        self, request: httpx.Request, path: PathLike, progress: Progress | None
+        self, request: Request, path: PathLike, progress: Progress | None
     ) -> Steps[Exported]:
         with Download(path, progress) as download:
             received = yield from self._attempt(Send(request, download.write))

@@ -4,7 +4,8 @@ A method is a generator that does no waiting of its own. It yields a step, and i
 result or thrown its error. `Client` takes each step by blocking, and `AsyncClient` by awaiting.
 """
 
-from collections.abc import Callable, Coroutine, Generator
+import ssl
+from collections.abc import Callable, Coroutine, Generator, Mapping
 from functools import wraps
 from types import MethodType
 from typing import (
@@ -19,26 +20,44 @@ from typing import (
     overload,
 )
 
-import httpx
-
 if TYPE_CHECKING:
     from .clients import AsyncClient, Client
+    from .files import Upload
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+class Address(NamedTuple):
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
+
+
+class Request(NamedTuple):
+    verb: bytes
+    target: bytes
+    headers: list[tuple[bytes, bytes]]
+    content: bytes
+    upload: "Upload | None"
+    """In place of `content`."""
+    timeout: float | None
+    """For a connection, and for each wait to send."""
+    reply_timeout: float | None
+
+
 class Send(NamedTuple):
     """Gives a `Received`."""
 
-    request: httpx.Request
-    sink: Callable[[httpx.Headers, bytes], None] | None = None
+    request: Request
+    sink: Callable[[Mapping[str, str], bytes], None] | None = None
     """Takes the body of a 200 piece by piece, and may block."""
 
 
 class Received(NamedTuple):
     status: int
-    headers: httpx.Headers
+    headers: Mapping[str, str]
+    """By their names in lower case."""
     body: bytes
 
 

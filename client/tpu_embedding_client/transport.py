@@ -1,114 +1,62 @@
-"""The default transports: one of httpx's for each call in progress.
-
-Threads that share httpx's pool can close each other's connections, and Ctrl-C can leave its lock
-held or a connection half way through a call. A cancelled task can keep its connection for good,
-and each call scans every connection once for each call that waits.
-"""
+"""Calls through an httpx transport that the caller gave, in place of the client's connections."""
 
 import asyncio
-import os
-import ssl
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import suppress
-from functools import partial
 
 import httpx
 
-_MOST_ASYNC_CONNECTIONS = 100
+from .steps import Received, Request, Send
 
 
-class TransportPerCall(httpx.BaseTransport):
-    """Reuses a transport only after a reply read to its end. `deque` makes it safe for threads."""
+def _translated(request: Request, server: httpx.URL) -> httpx.Request:
+    timeout = httpx.Timeout(request.timeout, read=request.reply_timeout)
+    return httpx.Request(
+        request.verb.decode(),
+        server.copy_with(raw_path=request.target),
+        headers=request.headers,
+        stream=request.upload or httpx.ByteStream(request.content),
+        extensions={"timeout": timeout.as_dict()},
+    )
 
-    def __init__(self, verify: ssl.SSLContext | bool) -> None:
-        self._context = httpx.create_ssl_context(verify)
-        self._idle: deque[httpx.HTTPTransport] = deque()
-        self._pid = os.getpid()
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        if self._pid != os.getpid():
-            # After a fork these sockets are the parent's too, and each would read the other's rows.
-            self.close()
-            self._pid = os.getpid()
-        try:
-            transport = self._idle.pop()
-        except IndexError:
-            transport = httpx.HTTPTransport(verify=self._context)
-        response = transport.handle_request(request)
+class Through:
+    def __init__(self, transport: httpx.BaseTransport, url: str) -> None:
+        self._transport, self._server = transport, httpx.URL(url)
+
+    def exchange(self, send: Send) -> Received:
+        response = self._transport.handle_request(_translated(send.request, self._server))
         assert isinstance(response.stream, httpx.SyncByteStream)
-        response.stream = _Watched(response.stream, lambda: self._idle.append(transport))
-        return response
+        pieces = []
+        try:
+            for piece in response.stream:
+                if send.sink and response.status_code == 200:
+                    send.sink(response.headers, piece)
+                else:
+                    pieces.append(piece)
+        finally:
+            response.stream.close()
+        return Received(response.status_code, response.headers, b"".join(pieces))
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        self._transport.close()
 
 
-class _Watched(httpx.SyncByteStream):
-    def __init__(self, stream: httpx.SyncByteStream, at_end: Callable[[], None]) -> None:
-        self._stream, self._at_end = stream, at_end
+class AsyncThrough:
+    def __init__(self, transport: httpx.AsyncBaseTransport, url: str) -> None:
+        self._transport, self._server = transport, httpx.URL(url)
 
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._stream
-        self.close()  # Frees the connection before another call can take its transport.
-        self._at_end()
-
-    def close(self) -> None:
-        self._stream.close()
-
-
-class AsyncTransportPerCall(httpx.AsyncBaseTransport):
-    """As `TransportPerCall`, but calls take turns: a program can have far more tasks than files."""
-
-    def __init__(self, verify: ssl.SSLContext | bool) -> None:
-        self._context = httpx.create_ssl_context(verify)
-        self._idle: list[httpx.AsyncHTTPTransport] = []
-        self._turns = asyncio.Semaphore(_MOST_ASYNC_CONNECTIONS)
-        self._closed = False
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        try:
-            async with asyncio.timeout(request.extensions["timeout"]["pool"]):
-                await self._turns.acquire()
-        except TimeoutError:
-            raise httpx.PoolTimeout("No connection came free.") from None
-        idle = self._idle
-        transport = idle.pop() if idle else httpx.AsyncHTTPTransport(verify=self._context)
-        try:
-            response = await transport.handle_async_request(request)
-        except BaseException:
-            await self._end_turn(transport, False)
-            raise
+    async def exchange(self, send: Send) -> Received:
+        request = _translated(send.request, self._server)
+        response, pieces = await self._transport.handle_async_request(request), []
         assert isinstance(response.stream, httpx.AsyncByteStream)
-        response.stream = _AsyncWatched(response.stream, partial(self._end_turn, transport))
-        return response
-
-    async def _end_turn(self, transport: httpx.AsyncHTTPTransport, reusable: bool) -> None:
-        self._turns.release()
-        if reusable and not self._closed:
-            self._idle.append(transport)
-        else:
-            await transport.aclose()
-
-    async def aclose(self) -> None:
-        self._closed = True
-        while self._idle:
-            await self._idle.pop().aclose()
-
-
-class _AsyncWatched(httpx.AsyncByteStream):
-    def __init__(
-        self, stream: httpx.AsyncByteStream, at_close: Callable[[bool], Awaitable[None]]
-    ) -> None:
-        self._stream, self._at_close, self._read_whole = stream, at_close, False
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for piece in self._stream:
-            yield piece
-        await self._stream.aclose()
-        self._read_whole = True
+        try:
+            async for piece in response.stream:
+                if send.sink and response.status_code == 200:
+                    await asyncio.to_thread(send.sink, response.headers, piece)
+                else:
+                    pieces.append(piece)
+        finally:
+            await response.stream.aclose()
+        return Received(response.status_code, response.headers, b"".join(pieces))
 
     async def aclose(self) -> None:
-        await self._at_close(self._read_whole)
+        await self._transport.aclose()

@@ -17,6 +17,14 @@ from tests.support.server import Server
 PLAIN = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n"
 LAST = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nok"
+BROKEN = {
+    "none": b"",
+    "cut head": PLAIN[:20],
+    "cut body": PLAIN[:-1],
+    "cut chunks": CHUNKED[:-8],
+    "not HTTP": b"-ERR not HTTP\r\n\r\n",
+    "upgrade": b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
+}
 
 
 @pytest.fixture
@@ -52,7 +60,18 @@ def test_a_connection_is_reused_until_the_other_end_closes_it(scripted):
     assert [client.metrics() for _ in range(2)] == ["ok"] * 2
 
 
-@pytest.mark.parametrize("reply", [b"", PLAIN[:-1], CHUNKED[:-8], b"-ERR not HTTP\r\n\r\n"])
+def test_an_interim_reply_is_passed_over(scripted):
+    client, _ = scripted([b"HTTP/1.1 103 Early Hints\r\nContent-Length: 0\r\n\r\n" + PLAIN, PLAIN])
+    assert [client.metrics() for _ in range(2)] == ["ok"] * 2
+
+
+@pytest.mark.parametrize("more", [PLAIN.replace(b"ok", b"no"), b"junk"])
+def test_what_follows_a_reply_answers_no_call(scripted, more):
+    client, _ = scripted([PLAIN + more], [PLAIN])
+    assert [client.metrics() for _ in range(2)] == ["ok"] * 2
+
+
+@pytest.mark.parametrize("reply", BROKEN.values(), ids=BROKEN)
 def test_a_broken_reply_fails_only_its_own_call(scripted, reply):
     client, _ = scripted([reply], [PLAIN])
     with pytest.raises(ConnectionFailed):
@@ -90,12 +109,12 @@ def test_no_call_waits_for_another_calls_connection():
         assert [reply.result() for reply in replies] == ["ok"] * calls
 
 
-def interrupted_in_the_parser(call, line):
-    """Whether Ctrl-C came, at the `line`-th line of h11 that the call ran."""
+def interrupted_at(call, line):
+    """Whether Ctrl-C came, at the `line`-th line of the connections' code that the call ran."""
     lines = count()
 
     def trace(frame, event, _):
-        if not frame.f_globals["__name__"].startswith("h11."):
+        if not frame.f_globals["__name__"].endswith((".wire", ".connections")):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
@@ -117,8 +136,8 @@ def interrupted_in_the_parser(call, line):
 def test_the_call_after_an_interrupted_one_works(small_bodies):
     with Client(small_bodies.url, retries=0, timeout=5) as client:
         version, line = client.node().version, 0
-        while interrupted_in_the_parser(client.node, line):
+        while interrupted_at(client.node, line):
             assert client.node().version == version
-            line += 3
+            line += 1
     gc.collect()
-    assert line > 100
+    assert line > 50
