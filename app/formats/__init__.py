@@ -3,7 +3,8 @@
 A module here defines `open_part(path, options) -> Part` and, if tables can be exported to it,
 `write(path, export)`. `CHOICES` names those it reads of `tensor`, `key_column` and `value_column`.
 With `IS_TEXT`, a part of no bytes is a part with no rows, and not one that is still to be written.
-Each is imported on first use, which keeps pyarrow out of start-up.
+Each is imported on first use, which keeps pyarrow out of start-up. So its Numba kernels go in
+`common/kernels.py`, which is not.
 """
 
 import importlib
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
+from app.formats.common import kernels  # noqa: F401
 from app.formats.common.interface import Contents, Export, ReadOptions
 from tpu.errors import Invalid, quoted
 

@@ -9,15 +9,13 @@ import numpy as np
 
 from app.formats.common.arrow import offsets_from, strings_from, text_of
 from app.formats.common.interface import ReadOptions
+from app.formats.common.kernels import SPACE, cut_word2vec_binary
 from app.formats.common.key_column import key_too_long
 from app.formats.common.part import Arrow, Batch, Part, Place, check_dim, invalid_file, rows_from
-from app.formats.common.text import BLOCK_BYTES, NEWLINE, check_encoding
-from tpu.arrays import Bytes, Int32s
+from app.formats.common.text import BLOCK_BYTES, check_encoding
 from tpu.errors import quoted
-from tpu.native import INT, address_of, copy_bytes, kernel, reads, writes
 
 _HEADER = re.compile(rb" *([0-9]{1,18}) +([0-9]{1,18}) *\r?\n")
-_SPACE = ord(" ")
 
 
 def open_part(path: Path, options: ReadOptions) -> Part:
@@ -68,7 +66,9 @@ def _take_rows(block: bytes, dim: int, encoding: str, place: Place) -> tuple[Bat
     most = len(block) // (4 * dim + 1)
     text, lengths = np.empty(len(block), np.uint8), np.empty(most, np.int32)
     values = np.empty((most, 4 * dim), np.uint8)
-    count, used = _scan(np.frombuffer(block, np.uint8), 4 * dim, text, lengths, values)
+    count, used = cut_word2vec_binary(
+        np.frombuffer(block, np.uint8), 4 * dim, text, lengths, values
+    )
     keys = _decoded(strings_from(text, offsets_from(lengths[:count])), encoding, place)
     return Batch(keys=keys, values=partial(values[:count].view, "<f4"), place=place), used
 
@@ -78,41 +78,19 @@ def _decoded(keys: Arrow, encoding: str, place: Place) -> Arrow:
     if len(keys) == 0:
         return keys
     text, lengths = text_of(keys)
-    joined = np.insert(text, lengths.cumsum()[:-1], _SPACE).tobytes()
+    joined = np.insert(text, lengths.cumsum()[:-1], SPACE).tobytes()
     try:
         recoded = np.frombuffer(joined.decode(encoding).encode(), np.uint8)
     except UnicodeError as fault:
-        at = joined.count(_SPACE, 0, getattr(fault, "start", 0))
+        at = joined.count(SPACE, 0, getattr(fault, "start", 0))
     else:
-        spaces = np.flatnonzero(recoded == _SPACE)
+        spaces = np.flatnonzero(recoded == SPACE)
         if len(spaces) == len(keys) - 1:
             ends = np.append(spaces, len(recoded)) - np.arange(len(keys))
-            return strings_from(recoded[recoded != _SPACE], np.append(0, ends))
+            return strings_from(recoded[recoded != SPACE], np.append(0, ends))
         at = 0
     raise invalid_file(
         f"{place(at)} has the key {quoted(joined.split(b' ')[at])}, which is not {encoding} text. "
         "Set `encoding` to the one that keys were saved in, such as latin-1.",
         "encoding",
     )
-
-
-@kernel(reads("uint8"), INT, writes("uint8"), writes("int32"), writes("uint8", 2))
-def _scan(
-    block: Bytes, row_bytes: int, text: Bytes, lengths: Int32s, values: Bytes
-) -> tuple[int, int]:
-    count = used = text_bytes = 0
-    while True:
-        start = used
-        while start < len(block) and block[start] == NEWLINE:  # Some writers end rows with one.
-            start += 1
-        end = start
-        while end < len(block) and block[end] != _SPACE:
-            end += 1
-        if end + 1 + row_bytes > len(block):
-            return count, used
-        copy_bytes(address_of(text) + text_bytes, address_of(block) + start, end - start)
-        copy_bytes(address_of(values) + count * row_bytes, address_of(block) + end + 1, row_bytes)
-        lengths[count] = end - start
-        text_bytes += end - start
-        count += 1
-        used = end + 1 + row_bytes

@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 
 from app.formats.common.arrow import as_numpy, strings_from
 from app.formats.common.cut_short import refuse_cut_number
+from app.formats.common.kernels import NEWLINE
 from app.formats.common.part import Arrow, invalid_file
 from tpu.arrays import Int64s
 from tpu.errors import Invalid, quoted
 
 BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 4 << 20
-NEWLINE = ord("\n")
 
 
 @dataclass(frozen=True)
