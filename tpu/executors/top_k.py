@@ -5,6 +5,8 @@ import numpy as np
 from tpu.arrays import Floats, Mask, Slots
 from tpu.native import INT, inline, kernel, reads, writes
 
+_SCORES_AT_ONCE = 64
+
 
 class TopK:
     """One min-heap a query. A NaN score counts as the best, so that an overflow shows."""
@@ -42,21 +44,37 @@ def _replace_worst(scores: Floats, slots: Slots, query: int, score: float, slot:
     scores[query, at], slots[query, at] = score, slot
 
 
+@inline
+def _none_higher(scores: Floats, first: int, bars: Floats, count: int) -> bool:
+    """Unsigned indices cannot count from the end, which lets the loop vectorise."""
+    all_beaten = True
+    for at in range(np.uint64(count)):
+        all_beaten &= scores[np.uint64(first) + at] <= bars[at]
+    return all_beaten
+
+
 @kernel(writes("float32", 2), writes("int32", 2), reads("float32", 2), INT, reads("boolean"))
 def _add_block(best: Floats, slots: Slots, scores: Floats, first_slot: int, live: Mask) -> None:
     rows, queries = scores.shape
-    worst = best[:, 0].copy()
-    for row in range(rows):
-        # Nearly every row beats nothing, and this loop vectorises.
-        beaten = 0
-        for query in range(queries):
-            beaten += scores[row, query] <= worst[query]
-        if beaten == queries or not live[first_slot + row]:
+    # Nearly every row beats nothing. Few queries fill a vector only with several rows at once.
+    group = max(1, _SCORES_AT_ONCE // queries)
+    worst = np.empty((group, queries), np.float32)
+    worst[:] = best[:, 0]
+    flat_scores, flat_worst = scores.reshape(-1), worst.reshape(-1)
+    for first in range(0, rows, group):
+        end = min(first + group, rows)
+        if _none_higher(flat_scores, first * queries, flat_worst, (end - first) * queries):
             continue
-        for query in range(queries):
-            if not scores[row, query] <= worst[query]:
-                _replace_worst(best, slots, query, scores[row, query], first_slot + row)
-                worst[query] = best[query, 0]
+        for row in range(first, end):
+            if not live[first_slot + row]:
+                continue
+            for query in range(queries):
+                if not scores[row, query] <= worst[0, query]:
+                    _replace_worst(best, slots, query, scores[row, query], first_slot + row)
+                    worst[0, query] = best[query, 0]
+        for copy in range(1, group):
+            for query in range(queries):
+                worst[copy, query] = worst[0, query]
 
 
 @kernel(writes("float32", 2), writes("int32", 2), reads("float32", 2), reads("int32", 2))
