@@ -19,7 +19,9 @@ from .steps import Block, Request, Send, Sleep, Steps, method
 
 Reply = TypeVar("Reply")
 
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.5
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.005, 0.5
+# Of the time waited so far, so that the result is seen at most this much late.
+_POLL_SHARE = 0.1
 
 
 class _Accepted(msgspec.Struct):
@@ -134,14 +136,15 @@ class LongWorkMethods(Core):
         progress: Progress | None = None,
     ) -> Steps[Reply]:
         """The result of started work. `progress` counts rows. A timeout does not stop the work."""
-        began, pause = time.monotonic(), _FIRST_POLL_SECONDS
+        began = time.monotonic()
         while (operation := (yield from self._operation(pending.id))).state == "running":
             if progress:
                 progress(operation.rows, None)
-            if timeout is not None and time.monotonic() - began >= timeout:
+            waited = time.monotonic() - began
+            if timeout is not None and waited >= timeout:
                 raise TimedOut(f"Operation {pending.id} is still running after {timeout:g} s.")
-            yield Sleep(pause)
-            pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+            pause = max(_POLL_SHARE * waited, _SHORTEST_POLL_SECONDS)
+            yield Sleep(min(pause, _LONGEST_POLL_SECONDS))
         if fault := operation.error:
             raise OperationFailed(fault.message, fault.code, fault.field)
         result = self._decoded(pending.kind, msgspec.msgpack.encode(operation.result))
