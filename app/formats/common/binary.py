@@ -32,19 +32,18 @@ class FileArray:
 
     def read(self, file: BinaryIO, start: int, count: int) -> NDArray[Any]:
         rows = np.empty((min(count, self.shape[0] - start), *self.shape[1:]), self.dtype)
-        position = self.offset + start * self.row_bytes
-        if (
-            os.preadv(file.fileno(), [rows.reshape(-1).view(np.uint8).data], position)
-            != rows.nbytes
-        ):
-            raise invalid_file("The file shrank while it was read. Import it once it is whole.")
+        _fill(rows, file, self.offset + start * self.row_bytes)
         return rows
 
     def read_column_major(self, file: BinaryIO, start: int, count: int) -> NDArray[Any]:
         """As `read`, where the file holds one whole column after another."""
         rows, dim = self.shape
-        flat, count = FileArray(self.offset, self.dtype, (rows * dim,)), min(count, rows - start)
-        return np.stack([flat.read(file, column * rows + start, count) for column in range(dim)]).T
+        count = min(count, rows - start)
+        # Columns a power of two apart would share a few cache lines while they are transposed.
+        columns = np.empty((dim, (count | 31) + 17), self.dtype)[:, :count]
+        for at, column in enumerate(columns):
+            _fill(column, file, self.offset + (at * rows + start) * self.dtype.itemsize)
+        return columns.T
 
     def write(self, file: BinaryIO, start: int, rows: NDArray[Any]) -> None:
         file.seek(self.offset + start * self.row_bytes)
@@ -66,6 +65,11 @@ class FileArray:
             offset, shape = self.offset + first * self.row_bytes, (last - first + 1, self.shape[1])
             window = np.memmap(file, rows.dtype, "r+", offset, shape)
             window[positions[group] - first] = rows[group]
+
+
+def _fill(array: NDArray[Any], file: BinaryIO, position: int) -> None:
+    if os.preadv(file.fileno(), [array.reshape(-1).view(np.uint8).data], position) != array.nbytes:
+        raise invalid_file("The file shrank while it was read. Import it once it is whole.")
 
 
 def reserve(file: BinaryIO, size: int) -> None:
