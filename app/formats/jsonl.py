@@ -1,7 +1,7 @@
 """JSON Lines: one object a line, with a key and a list of numbers among its fields."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from app.formats.common import spark
-from app.formats.common.arrow import as_numpy
+from app.formats.common.arrow import as_numpy, offsets_from, strings_from
 from app.formats.common.binary import rows_per_piece
 from app.formats.common.choices import choose, choose_key
 from app.formats.common.interface import ReadOptions
@@ -86,12 +86,14 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         dim = count_numbers(vector.decode())
     check_dim(dim)
 
+    decode = _usual_decoder(key_name, value_name)
+
     def batches() -> Iterator[Batch]:
         step = rows_per_piece(8 * dim)  # A short line may stand for a long, sparse vector.
         for block in read_lines(path, options.encoding):
             for at in range(0, len(block), step):
                 lines = Lines(block.texts[at : at + step], block.numbers[at : at + step])
-                yield _batch(lines, key_name, value_name, dim)
+                yield _usual_batch(lines, decode, dim) or _batch(lines, key_name, value_name, dim)
 
     return Part(dim=dim, key="index" if key_name is None else None, batches=batches)
 
@@ -106,6 +108,45 @@ def _first_values(sample: list[tuple[int, str]]) -> dict[str, Any]:
         later = _fields(text.encode(), number)
         fields |= {name: later[name] for name in nulls if name in later}
     return fields
+
+
+def _usual_decoder(key_name: str | None, value_name: str) -> Callable[[bytes], Any] | None:
+    names = {"vector": value_name} | ({} if key_name is None else {"key": key_name})
+    try:
+        line = msgspec.defstruct(
+            "Line", [(of, msgspec.Raw) for of in names], rename=names, gc=False
+        )
+    except ValueError:  # msgspec takes no name that JSON must escape.
+        return None
+    return msgspec.json.Decoder(line).decode
+
+
+def _usual_batch(lines: Lines, decode: Callable[[bytes], Any] | None, dim: int) -> Batch | None:
+    """For plain lists, with keys that are all integers or all strings."""
+    if decode is None:
+        return None
+    keys = first_text_key = None
+    try:
+        decoded = list(map(decode, lines.texts.cast(pa.binary()).to_pylist()))
+        vectors, *written = (
+            _as_strings(raws) for raws in zip(*map(msgspec.structs.astuple, decoded), strict=True)
+        )
+        if not pc.all(pc.starts_with(vectors, "[")).as_py():
+            return None
+        if written:
+            (keys,) = written
+            if not pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(keys, "-"))).as_py():
+                keys, first_text_key = pa.array(map(_decode_string, keys.to_pylist())), 0
+    except (msgspec.MsgspecError, RecursionError):
+        return None
+    place = lines_at(lines.numbers)
+    values = partial(parse_vectors, vectors, dim, place)
+    return Batch(keys=keys, values=values, place=place, first_text_key=first_text_key)
+
+
+def _as_strings(raws: Sequence[msgspec.Raw]) -> Arrow:
+    lengths = np.fromiter(map(len, raws), np.int64, len(raws))
+    return strings_from(np.frombuffer(b"".join(raws), np.uint8), offsets_from(lengths))
 
 
 def _batch(lines: Lines, key_name: str | None, value_name: str, dim: int) -> Batch:

@@ -74,3 +74,8 @@ def test_short_lines_of_long_sparse_vectors_come_in_pieces(files):
 def test_a_null_at_the_start_of_the_first_vector_is_named(files):
     assert "Line 1 has 'null'" in files.refusal("jsonl", '{"id": 1, "v": [null, 1]}\n')
     assert "Line 1 has '\"n/a\"'" in files.refusal("jsonl", '{"id": 1, "v": ["n/a", 1]}\n')
+
+
+@pytest.mark.parametrize("name", ["a b", 'a\\"b', "\\u00e9", "vector", ""])
+def test_a_field_may_have_any_name(files, name):
+    assert files.read("jsonl", f'{{"{name}": 7, "key{name}2": [1, 2]}}\n').rows == {7: [1, 2]}

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
-from app.formats.common.arrow import strings_from
+from app.formats.common.arrow import as_numpy, split, strings_from
 from app.formats.common.kernels import NEWLINE, cut_csv
 from app.formats.common.part import Arrow, invalid_file
-from app.formats.common.text import MAX_LINE_BYTES, read_blocks
+from app.formats.common.text import MAX_LINE_BYTES, lines_of, read_blocks
 from tpu.arrays import Int32s, Int64s, Mask
 from tpu.errors import Invalid
 
@@ -47,6 +48,10 @@ def read_records(path: Path, encoding: str, separator: str) -> Iterator[Records]
     unfinished, line = b"", 1
     for _, block in read_blocks(path, encoding):
         block = unfinished + block
+        if plain := _plain_records(block, separator, line):
+            yield plain
+            line += len(plain)
+            continue
         text = np.frombuffer(block, np.uint8)
         lines = np.count_nonzero(text == NEWLINE)
         most_cells = lines + np.count_nonzero(text == ord(separator))
@@ -64,6 +69,17 @@ def read_records(path: Path, encoding: str, separator: str) -> Iterator[Records]
             raise _unclosed(line)
     if unfinished:
         raise _unclosed(line)
+
+
+def _plain_records(block: bytes, separator: str, line: int) -> Records | None:
+    """Where there is no quote or space, and no line ends in an empty cell."""
+    if b'"' in block or b" " in block:
+        return None
+    cells, starts = split(pc.ascii_rtrim(lines_of(block), "\n"), separator)
+    if not as_numpy(pc.binary_length(cells.take(starts[1:] - 1))).all():
+        return None
+    lines = np.arange(line, line + len(starts) - 1)
+    return Records(cells, np.zeros(len(cells), np.bool_), starts, np.diff(starts), lines)
 
 
 def _unclosed(line: int) -> Invalid:

@@ -1,6 +1,8 @@
 """The formats' Numba kernels. The server compiles them at its start, so that no import waits."""
 
-from tpu.arrays import Bytes, Int32s, Mask
+import numpy as np
+
+from tpu.arrays import Bytes, Int32s, Int64s, Mask
 from tpu.native import INT, address_of, copy_bytes, kernel, reads, writes
 
 NEWLINE, SPACE, _QUOTE = b'\n "'
@@ -79,3 +81,29 @@ def cut_word2vec_binary(
         text_bytes += end - start
         count += 1
         used = end + 1 + row_bytes
+
+
+@kernel(reads("uint8"), reads("int64"), INT, writes("uint8"), writes("int32"), writes("int32"))
+def cut_at(
+    text: Bytes, lengths: Int64s, separator: int, content: Bytes, offsets: Int32s, starts: Int32s
+) -> None:
+    """Cuts each string into cells, without the separators or the spaces after them.
+
+    No branch depends on a byte, since one at each cell's end would be mispredicted. Indices are
+    unsigned, so that none is checked for counting from the end.
+    """
+    at = size = cells = np.uint64(0)
+    one = np.uint64(1)
+    for string in range(len(lengths)):
+        end, is_dropped = at + np.uint64(lengths[string]), False
+        while at < end:
+            byte = text[at]
+            is_padding = is_dropped & (byte == SPACE)
+            is_dropped = is_padding | (byte == separator)
+            content[size] = byte
+            offsets[cells + one] = size
+            cells += np.uint64(is_dropped & (not is_padding))
+            size += np.uint64(not is_dropped)
+            at += one
+        cells += one
+        offsets[cells], starts[string + 1] = size, cells

@@ -38,12 +38,16 @@ class Lines:
 
 def read_lines(path: Path, encoding: str) -> Iterator[Lines]:
     for first_line, block in read_blocks(path, encoding):
-        text = np.frombuffer(block, np.uint8)
-        offsets = np.append(0, np.flatnonzero(text == NEWLINE) + 1)
-        texts = pc.ascii_trim_whitespace(strings_from(text, offsets))
+        texts = pc.ascii_trim_whitespace(lines_of(block))
         filled = as_numpy(pc.binary_length(texts)) > 0
         if filled.any():
             yield Lines(texts.filter(filled), first_line + np.flatnonzero(filled))
+
+
+def lines_of(block: bytes) -> Arrow:
+    """Each with its newline."""
+    text = np.frombuffer(block, np.uint8)
+    return strings_from(text, np.append(0, np.flatnonzero(text == NEWLINE) + 1))
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -75,7 +79,7 @@ def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, bytes]]:
             unfinished = block[end:]
             if end:
                 yield line, (earlier := block[:end])
-                line += block.count(NEWLINE)
+                line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == NEWLINE))
             if len(unfinished) > MAX_LINE_BYTES:
                 raise invalid_file(
                     f"Line {line} is longer than {MAX_LINE_BYTES} bytes. "
