@@ -27,7 +27,7 @@ def strings_from(text: Bytes, offsets: NDArray[np.integer[Any]]) -> Arrow:
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
-def text_of(strings: Arrow) -> tuple[Bytes, Int32s, Int64s]:
+def text_of(strings: Arrow) -> tuple[Bytes, Int64s]:
     """The bytes end to end, and each string's length."""
     wide = strings.cast(pa.large_binary())
     _, offset_buffer, text = wide.buffers()
