@@ -1,6 +1,7 @@
-"""Parses a file's next piece on another core while this one goes into the table."""
+"""Gets a file's next piece while this one is being used."""
 
-from collections.abc import Generator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -8,9 +9,21 @@ from tpu.engine.rows import Rows
 
 
 def read_ahead(pieces: Generator[Rows, None, None]) -> Generator[Rows, None, None]:
-    """The same pieces, and any error in its turn. Closing this closes `pieces`."""
+    """Parses on another core, and gives any error in its turn. Closing this closes `pieces`."""
     with closing(pieces), ThreadPoolExecutor(1, "read-ahead") as reader:
         coming = reader.submit(next, pieces, None)
         while (rows := coming.result()) is not None:
             coming = reader.submit(next, pieces, None)
             yield rows
+
+
+async def receive_ahead(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+    """The same for a body. Once this is closed, nothing is being received."""
+    coming = asyncio.ensure_future(anext(chunks, None))
+    try:
+        while (chunk := await coming) is not None:
+            coming = asyncio.ensure_future(anext(chunks, None))
+            yield chunk
+    finally:
+        coming.cancel()
+        await asyncio.gather(coming, return_exceptions=True)

@@ -1,10 +1,12 @@
 """Reading ahead changes nothing but when a piece is parsed."""
 
+import asyncio
 import threading
+from contextlib import aclosing
 
 import pytest
 
-from app.transfer.read_ahead import read_ahead
+from app.transfer.read_ahead import read_ahead, receive_ahead
 from tpu.errors import Invalid
 
 
@@ -38,3 +40,23 @@ def test_it_reads_one_piece_ahead_and_closes_the_file_when_given_up():
     ahead.close()
     assert events == [0, 1, "closed"]
     assert next(source, None) is None
+
+
+def test_a_body_is_received_one_chunk_ahead_and_no_further_once_given_up():
+    async def check():
+        events, second_begun = [], asyncio.Event()
+
+        async def chunks():
+            yield b"first"
+            try:
+                second_begun.set()
+                await asyncio.Event().wait()
+            finally:
+                events.append("ended")
+
+        async with aclosing(receive_ahead(chunks())) as ahead:
+            assert await anext(ahead) == b"first"
+            await second_begun.wait()
+        assert events == ["ended"]
+
+    asyncio.run(check())

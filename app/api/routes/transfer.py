@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Iterator
+from contextlib import aclosing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -22,6 +23,7 @@ from app.transfer.arrival import Inflater
 from app.transfer.exports import Exported, export_table
 from app.transfer.imports import Import
 from app.transfer.options import ImportOptions
+from app.transfer.read_ahead import receive_ahead
 from app.transfer.sources import Source
 from tpu.errors import Invalid
 
@@ -105,10 +107,11 @@ async def _receive(exchange: Exchange, path: Path, job: Import, *, is_gzip: bool
                     digest.update(piece)
             return True
 
-        async for chunk in exchange.stream():
-            pieces = inflater.feed(chunk) if inflater else iter([chunk])
-            while await asyncio.to_thread(keep_some, pieces):
-                pass
+        async with aclosing(receive_ahead(exchange.stream())) as chunks:
+            async for chunk in chunks:
+                pieces = inflater.feed(chunk) if inflater else iter([chunk])
+                while await asyncio.to_thread(keep_some, pieces):
+                    pass
     if inflater:
         inflater.finish()
     return digest.digest()
