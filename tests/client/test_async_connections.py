@@ -4,7 +4,9 @@ import asyncio
 import gc
 from contextlib import asynccontextmanager, suppress
 
+import numpy as np
 import pytest
+import uvloop
 from tpu_embedding_client import AsyncClient, TimedOut
 
 MOST_CONNECTIONS = 100
@@ -107,3 +109,19 @@ def test_the_wait_for_a_connection_times_out_and_says_so():
             assert await client.metrics() == "ok"
 
     asyncio.run(check())
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_bodies_of_many_pieces_go_both_ways(run, server, name, tmp_path):
+    rows = np.random.default_rng(0).random((30_000, 64), np.float32)
+    np.save(tmp_path / "in.npy", rows)
+
+    async def check():
+        async with AsyncClient(server.url, retries=0) as client:
+            await client.import_table(name, "t", tmp_path / "in.npy", placement="host")
+            await client.upsert(name, "t", np.arange(len(rows)), -rows)
+            await client.export_table(name, "t", tmp_path / "out.npy")
+            return await client.lookup(name, "t", np.arange(len(rows)))
+
+    assert (run(check()) == -rows).all()
+    assert (np.load(tmp_path / "out.npy") == -rows).all()
