@@ -1,6 +1,6 @@
 """The ASGI application in front of FastAPI: request ids, errors, metrics, and logs.
 
-FastAPI's own machinery costs more than a whole small lookup, so lookups and updates skip it.
+FastAPI's own machinery costs more than a whole small lookup, so the routes for rows skip it.
 """
 
 import logging
@@ -13,11 +13,15 @@ from starlette.types import Message, Receive, Scope, Send
 from app.api.context import Context
 from app.api.errors import refusal
 from app.api.exchange import Disconnected, Exchange
+from app.api.routes.inference import serve_infer
 from app.api.routes.rows import DIRECT
 from tpu.errors import EmbeddingError, NoRoom, Unavailable, forget_frames
 
-_DIRECT_PATH = re.compile(rf"/v1/engines/([^/]+)/({'|'.join(DIRECT)})")
-_DIRECT_ROUTES = {step: f"/v1/engines/{{engine}}/{step}" for step in DIRECT}
+_DIRECT_PATH = re.compile(r"(/v1/engines|/v2/models)/([^/]+)/([a-z]+)")
+_DIRECT = {
+    ("/v1/engines", step): (f"/v1/engines/{{engine}}/{step}", serve)
+    for step, serve in DIRECT.items()
+} | {("/v2/models", "infer"): ("/v2/models/{model}/infer", serve_infer)}
 _CALLER_LEFT = 499
 # Too frequent to log one by one. The metrics count them.
 _ROUTINE = ("/lookup", "/update", "/search", "/infer")
@@ -35,11 +39,12 @@ class Gateway:
             scope, receive, send, context.settings, context.admission, context.slow_bodies
         )
         exchange.request_id = context.request_id(exchange.headers)
-        direct = _DIRECT_PATH.fullmatch(scope["path"]) if scope["method"] == "POST" else None
+        path = _DIRECT_PATH.fullmatch(scope["path"]) if scope["method"] == "POST" else None
+        direct = _DIRECT.get((path[1], path[3])) if path else None
         code = None
         try:
-            if direct:
-                await DIRECT[direct[2]](context, exchange, direct[1])
+            if path and direct:
+                await direct[1](context, exchange, path[2])
             else:
                 await self._route(exchange, receive, send)
         except Disconnected as error:
@@ -55,9 +60,7 @@ class Gateway:
                 await exchange.reply(*refusal(known, scope["path"]))
         finally:
             exchange.leave()
-        route = (
-            _DIRECT_ROUTES[direct[2]] if direct else getattr(scope.get("route"), "path", "other")
-        )
+        route = direct[0] if direct else getattr(scope.get("route"), "path", "other")
         seconds = time.perf_counter() - exchange.began
         context.metrics.count_request(route, exchange.status, seconds)
         if not direct or code or context.settings.access_log:

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse
 
-from app.api.exchange import SMALL_BODY_BYTES
+from app.api.auth import Scope
+from app.api.context import Context
+from app.api.exchange import SMALL_BODY_BYTES, Exchange
 from app.api.inference import JSON_LENGTH_HEADER, Inference, InferRequest
 from app.api.openapi import takes
 from app.api.routing import OpenCall, ReadCall, Sent
@@ -143,7 +145,13 @@ async def model_ready(call: ReadCall, model: ModelName) -> ModelReady:
 )
 async def infer(call: ReadCall, model: ModelName) -> Response:
     """A lookup: each input of keys gives the output of the same name."""
-    context, exchange = call
+    await serve_infer(call.context, call.exchange, model)
+    return Sent()
+
+
+async def serve_infer(context: Context, exchange: Exchange, model: str) -> None:
+    """The gateway calls this itself."""
+    context.guard.check(Scope.READ, exchange.headers)
     body = await exchange.body()
     small = len(body) <= SMALL_BODY_BYTES
     decode = partial(Inference, body, exchange.headers.get(JSON_LENGTH_HEADER), context.settings)
@@ -168,4 +176,3 @@ async def infer(call: ReadCall, model: ModelName) -> Response:
             (JSON_LENGTH_HEADER, b"%d" % json_length),
         ]
     await exchange.reply(200, headers, reply)
-    return Sent()

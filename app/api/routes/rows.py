@@ -99,8 +99,13 @@ async def _look_up_in_turn(context: Context, exchange: Exchange, engine: str, bo
 )
 async def search(call: ReadCall, engine: EngineName) -> Response:
     """The exact best `k` rows for each query, best first."""
-    call.refuse_parameters()
-    context, exchange = call
+    await _serve_search(call.context, call.exchange, engine)
+    return Sent()
+
+
+async def _serve_search(context: Context, exchange: Exchange, engine: str) -> None:
+    context.guard.check(Scope.READ, exchange.headers)
+    Call(context, exchange).refuse_parameters()
     encoding, reply_encoding = negotiate(exchange.headers)
     request = await _decode(SearchRequest, await exchange.body(), encoding, context)
     deadline = _deadline(request, exchange)
@@ -120,7 +125,6 @@ async def search(call: ReadCall, engine: EngineName) -> Response:
     reply = await context.reads.run(work, deadline, context.reads.search_threads)
     exchange.admit(len(reply))
     await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
-    return Sent()
 
 
 async def _decode(
@@ -135,5 +139,5 @@ def _deadline(request: LookupRequest | SearchRequest, exchange: Exchange) -> flo
     return None if request.timeout_ms is None else exchange.began + request.timeout_ms / 1000
 
 
-DIRECT = {"lookup": _serve_lookup, "update": _serve_update}
+DIRECT = {"lookup": _serve_lookup, "update": _serve_update, "search": _serve_search}
 """The gateway calls these itself, by the last step of their paths."""
