@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -252,12 +253,21 @@ def pool_together(
     return False
 
 
+def _square_of(rows: Floats, row: int) -> float:
+    square = 0.0
+    for column in range(rows.shape[1]):
+        square += np.float64(rows[row, column]) * np.float64(rows[row, column])
+    return square
+
+
+# LLVM must reorder a sum to vectorise it.
+_reordered_square_of = numba.njit(_square_of, fastmath={"reassoc", "contract"}, _nrt=False)
+
+
 @kernel(reads("float32", 2), writes("float32", 2))
 def divide_by_row_norms(rows: Floats, scores: Floats) -> None:
     for row in range(len(rows)):
-        square = 0.0
-        for column in range(rows.shape[1]):
-            square += np.float64(rows[row, column]) ** 2
+        square = _reordered_square_of(rows, row)
         inverse = 1 / np.sqrt(square) if square else 0.0
         for query in range(scores.shape[1]):
             scores[row, query] *= inverse
