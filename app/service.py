@@ -13,11 +13,14 @@ from app.settings import Settings
 from app.store.store import Store
 from app.transfer.sources import ImportRoot
 from tpu.engine.catalog import Catalog
-from tpu.engine.optimizers import OPTIMIZERS
+from tpu.engine.optimizers import OPTIMIZERS, usual_programs
 from tpu.runtime.group import Group
-from tpu.runtime.node import Node, NodeOptions
+from tpu.runtime.node import Node, NodeOptions, compile_host_steps
 
 log = logging.getLogger(__name__)
+
+# At import, so that no write waits for one and an image holds them all.
+compile_host_steps(usual_programs())
 
 
 class Health(NamedTuple):

@@ -41,19 +41,17 @@ INT, UINT, FLOAT, BOOL = types.int64, types.uint64, types.float64, types.boolean
 BYTES = numba.typeof(b"")
 
 
-def kernel(
-    *arguments: Any, cached: bool = True, short: bool = False
-) -> Callable[[Function], Function]:
+def kernel(*arguments: Any, short: bool = False) -> Callable[[Function], Function]:
     """Compiles at once for exactly these types, so that no call of it ever waits for Numba.
 
     A kernel releases the GIL unless it is `short`: taking it back from a busy thread costs more
     than such a kernel does. None uses `prange`: Numba's default threading layer aborts the
-    process when two threads enter it at once. Only a function with a source file can be `cached`.
+    process when two threads enter it at once.
     """
-    compile_now = numba.njit(arguments, nogil=not short, cache=cached, error_model="numpy")
+    compile_now = numba.njit(arguments, nogil=not short, cache=True, error_model="numpy")
 
     def compiled(function: Function) -> Function:
-        return cast(Function, compile_now(_stamped(function) if cached else function))
+        return cast(Function, compile_now(_stamped(function)))
 
     return compiled
 

@@ -1,7 +1,7 @@
 """This process's hardware: its chips, their clique, and the two executors."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +11,8 @@ import jax
 
 from tpu.errors import StartupError
 from tpu.executors.host.executor import HostExecutor
-from tpu.executors.interface import Executor, StepRule
+from tpu.executors.host.fusion import fused
+from tpu.executors.interface import Executor, StepProgram, StepRule
 from tpu.executors.memory import MemoryBudget
 from tpu.executors.xla.across_hosts import LeadingDevice, follow
 from tpu.executors.xla.executor import XlaExecutor
@@ -52,6 +53,12 @@ class NodeOptions:
     """The processes whose chips form the clique. By default, this one alone."""
     step_rules: Mapping[str, StepRule] = field(default_factory=dict)
     """In a group, every rule that a step may use, under the same name in each process."""
+
+
+def compile_host_steps(programs: Iterable[StepProgram]) -> None:
+    """Ahead of any node, as the host's other kernels are."""
+    for program in programs:
+        fused(program)
 
 
 class Node:

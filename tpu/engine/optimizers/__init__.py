@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 from pydantic import Field
 
 from tpu.engine.optimizers.base import Optimizer
+from tpu.executors.interface import StepProgram
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
@@ -22,4 +23,10 @@ if TYPE_CHECKING:
 else:
     AnyOptimizer = Annotated[reduce(operator.or_, OPTIMIZERS.values()), Field(discriminator="type")]
 
-__all__ = ["OPTIMIZERS", "AnyOptimizer", "Optimizer"]
+
+def usual_programs() -> list[StepProgram]:
+    """One of each type. On the host, it serves every dim above 1."""
+    return [kind.model_validate({"learning_rate": 0}).program(2) for kind in OPTIMIZERS.values()]
+
+
+__all__ = ["OPTIMIZERS", "AnyOptimizer", "Optimizer", "usual_programs"]

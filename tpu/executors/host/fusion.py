@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numba
 import numpy as np
+import xxhash
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tpu.arrays import Floats
@@ -99,11 +100,14 @@ def _compile(
     # Only in a sum may LLVM reorder arithmetic, which it must do to vectorise one.
     total = numba.njit(_total, fastmath={"reassoc"}, _nrt=False)
     scope: dict[str, Any] = {**vars(kernels), "inf": np.inf, "total": total, "array_at": array_at}
-    exec(_write_out(rule, dict(one_a_row), setting_names), scope)
+    source = _write_out(rule, dict(one_a_row), setting_names)
+    # Numba caches it as a function of this file, under a name that its source decides.
+    exec(compile(source, __file__, "exec"), scope)
+    step = scope["step"]
+    step.__module__, step.__qualname__ = __name__, f"step_{xxhash.xxh64_hexdigest(source.encode())}"
     inputs, blocks = (reads("float32"), reads("float32", 2), reads("int32")), 1 + len(one_a_row)
     old, new = [reads("int64")] * blocks, [writes("float32", 2)] * blocks
-    compile_now = kernel(*inputs, *old, *new, cached=False)
-    return cast(Callable[..., None], compile_now(scope["step"]))
+    return cast(Callable[..., None], kernel(*inputs, *old, *new)(step))
 
 
 def _write_out(rule: StepRule, one_a_row: Mapping[str, bool], setting_names: Sequence[str]) -> str:
