@@ -7,6 +7,7 @@ NAMES = (
     "lookups",
     "ranking",
     "kernels",
+    "writes",
     "durability",
     "files",
     "interfaces",

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from tpu_embedding_client import Client
 from benchmarks.harness import servers
 from benchmarks.harness.data import in_rotation, random_keys, random_rows
 from benchmarks.harness.load import http_request, replay
-from benchmarks.harness.report import figure, in_turns, median_seconds, row, timed
+from benchmarks.harness.report import beside_redis_and, figure, in_turns, median_seconds, row, timed
 
 ROWS, GROUP = 2_000_000, 500_000
 
@@ -83,26 +84,25 @@ def parquet(folder, count):
             beside_redis(server, client, path, load)
 
 
+def import_seconds(server, path):
+    server.http.delete("/v1/engines/e")
+    servers.settle(server.process.pid)
+    with Client(server.url) as client:
+        return timed(lambda: client.import_table("e", "t", source=path.name))
+
+
 def beside_redis(server, client, path, load):
     with servers.redis_server() as redis, closing(redis_py.Redis("127.0.0.1", redis.port)) as peer:
-
-        def ours():
-            client.delete_engine("e")
-            servers.settle(server.process.pid)
-            return timed(load)
 
         def theirs():
             peer.flushall()
             return timed(lambda: into_redis(peer, path))
 
-        seconds = in_turns(ours, theirs, rounds=3)
-        row(
-            "Import 2M x 64 from Parquet",
-            *(ROWS / s for s in seconds),
-            "rows/s",
-            ">= 6x",
-            beside="Redis",
-        )
+        flags = "--import-root", path.parent
+        with servers.embed_server(*flags, pinned=False, commit=servers.BASELINE) as baseline:
+            ours, before = (partial(import_seconds, one, path) for one in (server, baseline))
+            rates = [ROWS / seconds for seconds in in_turns(ours, theirs, before, rounds=3)]
+        beside_redis_and(servers.BASELINE, "Import 2M x 64 from Parquet", rates, "rows/s", ">= 6x")
 
         keys = random_keys(GROUP)
         batches = [[keys[np.random.default_rng(n).integers(0, GROUP, 1000)]] for n in range(500)]

@@ -49,6 +49,10 @@ class Database(ABC):
     def on_create(self, sql: Sql) -> None:  # noqa: B027
         """Runs in the transaction that has just made the tables."""
 
+    def insert_change(self, sql: Sql, columns: tuple[Any, ...], body: bytes | memoryview) -> None:
+        """In a transaction. The first of the other columns is the version."""
+        sql("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", *columns, body)
+
     def before_commit(self, sql: Sql, version: int) -> None:  # noqa: B027
         """Runs in the transaction that appends a version."""
 

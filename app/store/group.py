@@ -59,7 +59,7 @@ class Staged(NamedTuple):
 class _Planned(NamedTuple):
     plan: Plan
     prepared: Prepared | None
-    body: bytes
+    body: bytes | memoryview
 
 
 class Group:

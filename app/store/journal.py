@@ -22,7 +22,7 @@ class Position(NamedTuple):
     era: int = 0
     """That of the database when it took this change."""
 
-    def checksum_after(self, body: bytes) -> str:
+    def checksum_after(self, body: bytes | memoryview) -> str:
         digest = xxhash.xxh3_128(f"{self.checksum} {self.version + 1} ".encode())
         digest.update(body)
         return digest.hexdigest()
@@ -64,7 +64,12 @@ class Journal:
         )
 
     def append(
-        self, sql: Sql, head: Position, body: bytes, folder: str | None = None, file_bytes: int = 0
+        self,
+        sql: Sql,
+        head: Position,
+        body: bytes | memoryview,
+        folder: str | None = None,
+        file_bytes: int = 0,
     ) -> Position:
         """`folder` is kept from collection for as long as this change is."""
         total_bytes = head.total_bytes + len(body) + file_bytes
@@ -72,7 +77,7 @@ class Journal:
         if era != head.era:
             sql("INSERT INTO eras VALUES (?, ?)", head.era, head.version)
         position = Position(head.version + 1, head.checksum_after(body), total_bytes, era)
-        sql("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", *position, folder, body)
+        self.database.insert_change(sql, (*position, folder), body)
         self.database.before_commit(sql, position.version)
         return position
 

@@ -1,11 +1,13 @@
 """A change as the journal stores it: one MessagePack map, told apart by its `type`."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import msgspec
+import numpy as np
 
 from app.store.files import Files
 from app.store.parts import (
@@ -29,6 +31,7 @@ from tpu.engine.changes import (
 )
 from tpu.engine.keys import Keys
 from tpu.engine.spec import TableSpec
+from tpu.native import FEW_BYTES
 from tpu.runtime.node import Node
 
 
@@ -83,11 +86,37 @@ class _Addressed(msgspec.Struct):
 
 
 _Record = _EditTables | _LoadTables | _DeleteEngine | _MoveAlias | _WriteRows
+_BIN_32 = b"\xc6"
 _decoder = msgspec.msgpack.Decoder(_Record)
 
 
-def encode_change(change: Change, saved: Saved | None = None) -> bytes:
+class _Bins:
+    """msgspec would copy a large bin with the GIL held. It gets a random stand-in instead."""
+
+    def __init__(self) -> None:
+        self._large: dict[bytes, memoryview] = {}
+
+    def add(self, data: memoryview) -> bytes:
+        """In the order in which they will be encoded."""
+        if len(data) <= FEW_BYTES:
+            return cast(bytes, data)
+        stand_in = secrets.token_bytes(16)
+        self._large[msgspec.msgpack.encode(stand_in)] = data
+        return stand_in
+
+    def put_into(self, encoded: bytes) -> bytes | memoryview:
+        if not self._large:
+            return encoded
+        pieces: list[bytes | memoryview] = []
+        for stand_in, data in self._large.items():
+            before, encoded = encoded.split(stand_in)
+            pieces += before + _BIN_32 + len(data).to_bytes(4), data
+        return np.concatenate([np.frombuffer(one, np.uint8) for one in (*pieces, encoded)]).data
+
+
+def encode_change(change: Change, saved: Saved | None = None) -> bytes | memoryview:
     record: _Record
+    bins = _Bins()
     match change:
         case EditTables():
             specs = {
@@ -106,14 +135,14 @@ def encode_change(change: Change, saved: Saved | None = None) -> bytes:
                 name: _TableWrite(
                     write.steps,
                     write.time,
-                    cast(bytes, encode_keys(write.deleted)) if len(write.deleted) else b"",
-                    [] if saved else [cast(bytes, encode_rows(rows)) for rows in write.pieces],
+                    bins.add(encode_keys(write.deleted)) if len(write.deleted) else b"",
+                    [] if saved else [bins.add(encode_rows(rows)) for rows in write.pieces],
                     saved.parts[name] if saved else [],
                 )
                 for name, write in change.tables.items()
             }
             record = _WriteRows(change.engine, writes, saved.folder.name if saved else "")
-    return msgspec.msgpack.encode(record)
+    return bins.put_into(msgspec.msgpack.encode(record))
 
 
 def engine_of(body: bytes) -> str | None:

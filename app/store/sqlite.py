@@ -30,6 +30,8 @@ _PRAGMAS = (
     "secure_delete = ON",
 )
 _PAGES_SCRUBBED_AT_ONCE = 64
+# The driver copies a parameter with the GIL held. A blob is written without, but twice over.
+_MOST_BOUND_BYTES = 16 << 20
 
 
 class SqliteDatabase(Database):
@@ -37,6 +39,7 @@ class SqliteDatabase(Database):
     integer_type = "INTEGER"
     bytes_type = "BLOB"
     in_key_order = " WITHOUT ROWID"
+    _locked_connection: sqlite3.Connection
 
     def __init__(self, folder: Path) -> None:
         self.location = str(folder / JOURNAL_FILE)
@@ -68,6 +71,7 @@ class SqliteDatabase(Database):
     def locked(self) -> Iterator[Sql]:
         with self._one_writer.passing(), self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
+            self._locked_connection = connection
             changes, self._appended, others = connection.total_changes, None, None
             with connection:
                 yield (sql := _runner(connection))
@@ -79,6 +83,14 @@ class SqliteDatabase(Database):
 
     def has_table(self, sql: Sql, name: str) -> bool:
         return bool(sql("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def insert_change(self, sql: Sql, columns: tuple[Any, ...], body: bytes | memoryview) -> None:
+        if len(body) <= _MOST_BOUND_BYTES:
+            super().insert_change(sql, columns, body)
+            return
+        sql("INSERT INTO changes VALUES (?, ?, ?, ?, ?, zeroblob(?))", *columns, len(body))
+        with self._locked_connection.blobopen("changes", "body", columns[0]) as blob:
+            blob.write(body)
 
     def before_commit(self, sql: Sql, version: int) -> None:
         self._appended = version

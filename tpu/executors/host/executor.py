@@ -39,7 +39,7 @@ class HostExecutor(Executor[HostBuffer]):
     def allocate(self, row_format: RowFormat, rows: int, *, served: bool = True) -> HostBuffer:
         buffer = HostBuffer(row_format)
         direct.allow(buffer)
-        self.reserve(buffer, rows)
+        self._map(buffer, rows)
         self._buffers.add(buffer)
         return buffer
 
@@ -47,6 +47,13 @@ class HostExecutor(Executor[HostBuffer]):
         return Growth(self.memory, (rows - buffer.capacity) * buffer.format.row_bytes)
 
     def reserve(self, buffer: HostBuffer, rows: int) -> None:
+        first = buffer.capacity
+        self._map(buffer, rows)
+        # Or else readers would wait for the kernel to supply these pages to the write.
+        if (rows - first) * buffer.format.row_bytes > FEW_BYTES:
+            kernels.touch(buffer.layout, first, rows)
+
+    def _map(self, buffer: HostBuffer, rows: int) -> None:
         if rows <= buffer.capacity:
             return
         extra = self.growth(buffer, rows).new_bytes

@@ -16,6 +16,7 @@ from tpu.native import (
     FLOAT,
     INT,
     address_of,
+    array_at,
     copy_bytes,
     fetch_add,
     inline,
@@ -31,6 +32,7 @@ FLOAT32, BFLOAT16, FLOAT16, INT8 = range(4)
 DTYPE_CODES = {"float32": FLOAT32, "bfloat16": BFLOAT16, "float16": FLOAT16, "int8": INT8}
 
 ROWS_AHEAD = 32
+_PAGE_BYTES = 4096
 _KEYS_IN_SHARE = 1024
 # About 0.1 ms, which is twice what waking a sleeping thread takes.
 _LOOKS_BEFORE_SLEEPING = 50_000
@@ -90,6 +92,16 @@ def scatter(layout: Int64s, slots: Slots, rows: Bytes) -> None:
         prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
         row = row_address(layout, geometry, slots[at])
         copy_bytes(row, address_of(rows) + at * row_bytes, row_bytes)
+
+
+@kernel(reads("int64"), INT, INT)
+def touch(layout: Int64s, first: int, end: int) -> None:
+    """Has the pages of these unused slots supplied, which are zeros."""
+    geometry = layout[SHIFT], layout[ROW_BYTES]
+    for slot in range(first, end, max(1, _PAGE_BYTES // geometry[1])):
+        row = array_at(row_address(layout, geometry, slot), geometry[1], np.uint8)
+        for at in range(0, len(row), _PAGE_BYTES):
+            row[at] = 0
 
 
 def _accumulator(lanes: int) -> Callable[..., None]:
