@@ -184,3 +184,12 @@ def test_a_template_follows_growth_aliases_and_changes_of_spec(server, key):
     server.call("POST", f"/v1/engines/{alias}/lookup", {"features": {"t": {"keys": []}}}, 404)
     server.call("PUT", f"/v1/engines/{second}/tables/t", spec | {"dim": 3})
     check(1, second, [0, 0, 0])
+
+
+@pytest.mark.parametrize("junk", [b"," * 128, b" " * 127 + b",", b"\0" * 127 + b","])
+def test_a_long_run_of_junk_before_string_keys_is_refused(store, junk):
+    shelves, body = Shelves(SETTINGS), b'{"features": {"string-frozen": {"keys": [%b"a"]}}}'
+    expected = by_decoder(store.catalog, body % b"", JSON, shelves)
+    assert by_template(store.catalog, body % b"\n ", shelves) == expected
+    assert by_decoder(store.catalog, body % junk, JSON) is None
+    assert by_template(store.catalog, body % junk, shelves) is None

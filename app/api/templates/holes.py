@@ -141,6 +141,9 @@ def read_string_keys(array: Bytes, binary: bool, most_bytes: int, words: Int64s)
         if kind != ARRAY:
             return DECLINED, 0
         outcome, count, _, _ = scan_packed(array[start:], most_bytes, words[:count])
+    elif byte_at(array, after_spaces(array, 1)) not in (_QUOTE, _CLOSE_ARRAY):
+        # The walk would pass unchecked over whatever comes before the first quote.
+        return DECLINED, 0
     elif of_json.walk(array, 0, np.empty(0, np.uint8))[0] == DISTINCT:
         start = 1
         outcome, count, _, _ = scan_json(array[start:], most_bytes, words)
