@@ -71,7 +71,7 @@ class Group:
         """When its last change was ready for the journal."""
         self._catalog, self._journal, self._room = catalog, journal, room
         self._prepared: list[Prepared] = []
-        self._began, self._nbytes = time.perf_counter(), 0
+        self._began, self._nbytes, self._cost = time.perf_counter(), 0, 0
 
     def begin(self, sql: Sql, head: Position, write: Write, *, room_was_made: bool) -> None:
         self._sql, self._position = sql, head
@@ -132,7 +132,7 @@ class Group:
             self.planned_at = time.perf_counter()
             body = encode_change(prepared.change, plan.saved)
             cost = self._room.cost_of(len(body), prepared.replacement)
-            if not self._room.admits(cost):
+            if not self._room.admits(cost, self._cost):
                 if not room_was_made:
                     raise ShortOfRoom(cost)
                 # Whatever else it is, it may be the deletion that frees the disk.
@@ -142,6 +142,7 @@ class Group:
             prepared.discard()
             raise
         self._prepared.append(prepared)
+        self._cost += cost
         return _Planned(plan, prepared, body)
 
     def _append(self, write: Write, planned: _Planned) -> None:

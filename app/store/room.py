@@ -44,13 +44,17 @@ class Room:
             growth = snapshot_bytes([replacement]) - snapshot_bytes([before] if before else [])
         return _COPIES_OF_A_CHANGE * nbytes + max(0, growth)
 
-    def admits(self, cost: int) -> bool:
-        """Whether a change leaves enough. For the writer's thread."""
+    def admits(self, cost: int, uncommitted: int) -> bool:
+        """Whether a change leaves enough. For the writer's thread.
+
+        `uncommitted` is the cost of those before it in its transaction, which no measurement sees.
+        """
         if not self._log_bytes:
             return True
         now = time.monotonic()
         if self._credit < cost or now >= self._measured_at:
-            self._credit, self._measured_at = self._spare(), now + _MEASURED_EVERY_SECONDS
+            self._credit = self._spare() - uncommitted
+            self._measured_at = now + _MEASURED_EVERY_SECONDS
         self._credit -= cost
         return self._credit >= 0
 

@@ -4,11 +4,13 @@ import random
 import threading
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
-from app.store import group
+from app.store import group, room
 from app.store.group import Plan, Write
 from app.store.replies import Idempotency, Reply
+from app.store.room import Room
 from tests.durability.embedded import embedded
 from tests.durability.helpers import ADAM
 from tpu.errors import EmbeddingError, Invalid
@@ -145,3 +147,24 @@ def test_an_idempotency_key_counts_within_its_own_group(tmp_path, node):
         assert (versions, last) == ([2, 2, 3], 4)
         assert "different request" in refusal
         assert list(one.contents()[1]["e", "adam"][2]) == [1, 2, 4]
+
+
+def test_a_group_takes_no_more_of_the_disk_than_its_writes_would_one_by_one(
+    tmp_path, node, monkeypatch
+):
+    rows, room_for = 100, 4
+    cost = 3 * rows * 4 * 64
+    monkeypatch.setattr(room, "_MEASURED_EVERY_SECONDS", 0)
+    with embedded(tmp_path, node) as one:
+        one.create("e", t={"dim": 64})
+        monkeypatch.setattr(
+            Room, "_spare", lambda _: (room_for + 0.5 - (one.catalog.version - 1)) * cost
+        )
+        with writer_held(one):
+            futures = [
+                one.submit("e", {"upsert": {"t": {"keys": keys, "values": [[1] * 64] * rows}}})
+                for keys in np.arange(20 * rows).reshape(-1, rows).tolist()
+            ]
+        outcomes = list(map(outcome, futures))
+        assert outcomes[:room_for] == [2, 3, 4, 5]
+        assert all("too little room" in str(refusal) for refusal in outcomes[room_for:])
