@@ -24,7 +24,8 @@ from tpu.errors import EmbeddingError
 
 _ROUTE = "/v1/engines/{engine}/lookup"
 _PATH = re.compile(rb"/v1/engines/(%b)/lookup" % NAME_PATTERN.encode())
-_MOST_HEAD_BYTES, _MOST_HEADS = 4096, 1024
+# A remembered header takes over a hundred bytes, however short it is.
+_MOST_HEAD_BYTES, _MOST_HEADERS, _MOST_HEADS = 4096, 64, 1024
 # Many clients send a body right after its head. A slower one gets ASGI's deadline and its 408.
 _BODY_SECONDS = 0.05
 _UNUSUAL = frozenset([b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"])
@@ -95,7 +96,7 @@ class Shortcut:
 
     def _check_head(self, url: bytes, fields: list[bytes]) -> Head | None:
         path = _PATH.fullmatch(url)
-        if not path or sum(map(len, fields)) > _MOST_HEAD_BYTES:
+        if not path or len(fields) > 2 * _MOST_HEADERS or sum(map(len, fields)) > _MOST_HEAD_BYTES:
             return None
         pairs = zip(fields[::2], fields[1::2], strict=True)
         headers = {name.lower(): value.rstrip(b" \t") for name, value in pairs}

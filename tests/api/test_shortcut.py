@@ -4,8 +4,10 @@ import http.client
 import json
 import signal
 import socket
+import string
 import struct
 from contextlib import ExitStack
+from itertools import product
 
 import msgpack
 import pytest
@@ -157,3 +159,15 @@ def test_a_tunnel_is_refused(keyed):
     with socket.create_connection(("127.0.0.1", keyed.port)) as connection:
         connection.sendall(b"CONNECT 127.0.0.1:1 HTTP/1.1\r\nHost: x\r\n\r\n")
         assert connection.recv(1000).startswith(b"HTTP/1.1 400")
+
+
+def test_heads_of_many_tiny_headers_are_not_remembered(keyed):
+    names = product(string.ascii_lowercase + string.digits, repeat=2)
+    tiny = "".join(f"{first}{second}:\r\n" for first, second in names)
+    with socket.create_connection(("127.0.0.1", keyed.port)) as connection:
+        assert exchange(connection, request(headers=KEY + tiny))[0] == 200
+        before = keyed.memory()
+        for number in range(400):
+            sent = request(headers=f"{KEY}X-Request-Id: {number}\r\n{tiny}")
+            assert exchange(connection, sent)[0] == 200
+    assert keyed.memory() - before < 20 << 20
