@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from app.store.database import Sql
 from app.store.errors import DAMAGE_REMEDY, Away, Damaged
@@ -163,10 +163,12 @@ class Writer:
             # If the commit fails yet did go through, the next look at the journal applies it.
             group.end(committed=committed)
         seconds = time.perf_counter() - group.planned_at
-        for _, _, prepared, position in group.staged:
-            if prepared:
-                self.on_commit(seconds)
-                self._follower.apply(prepared, position)
+        # Or else a new search could be in the way of each change in turn.
+        with self._catalog.search_turnstile if len(writes) > 1 else nullcontext():
+            for _, _, prepared, position in group.staged:
+                if prepared:
+                    self.on_commit(seconds)
+                    self._follower.apply(prepared, position)
         for write, reply, _, _ in group.staged:
             write.done.set_result(reply)
 
