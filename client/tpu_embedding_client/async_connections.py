@@ -145,6 +145,9 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.rest = Rest(transport.get_extra_info("socket"))
+        # If the socket's end is read during a pause, uvloop drops what TLS has yet to decrypt.
+        if limit_read_ahead := getattr(transport, "set_read_buffer_limits", None):
+            limit_read_ahead(high=1, low=0)
 
     def data_received(self, data: bytes) -> None:
         if self.is_reusable:  # No call is in progress.

@@ -1,10 +1,17 @@
 """Both Python clients over TLS."""
 
+import asyncio
+import socket
 import ssl
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from tpu_embedding_client import ConnectionFailed
+import uvloop
+from tpu_embedding_client import AsyncClient, ConnectionFailed
 
 from tests.client.conftest import connect, pauses  # noqa: F401
 from tests.operations.sockets import SocketServer
@@ -34,3 +41,50 @@ def test_an_unknown_authority_or_another_name_is_refused(connect, url, certifica
         with pytest.raises(ConnectionFailed, match="CERTIFICATE_VERIFY_FAILED"):
             connect(address, verify=verify, retries=0).node()
     assert connect(url, verify=False).ready()
+
+
+@contextmanager
+def answering_once(certificate, answer):
+    """Gives a URL. `answer` gets the connection after a request's head, and it is then closed."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+
+    def serve():
+        with context.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            connection.recv(4096)
+            answer(connection)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        listener.settimeout(60)
+        served = pool.submit(serve)
+        yield f"https://127.0.0.1:{listener.getsockname()[1]}"
+        served.result()
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+@pytest.mark.parametrize("has_length", [True, False])
+def test_an_export_is_whole_if_a_proxy_closes_while_the_disk_is_behind(
+    run, has_length, certificate, tmp_path
+):
+    pieces, writing = [b"a", b"b" * (1 << 20), b"c" * 50_000], threading.Event()
+    length = b"Content-Length: %d\r\n" % sum(map(len, pieces)) if has_length else b""
+
+    def answer(connection):
+        connection.sendall(b"HTTP/1.1 200 OK\r\nEmbed-Version: 1\r\n%b\r\n%b" % (length, pieces[0]))
+        writing.wait(60)
+        for piece in pieces[1:]:
+            connection.sendall(piece)
+            time.sleep(0.1)
+
+    def slow_disk(done, _):
+        if done == 1:
+            writing.set()
+            time.sleep(0.6)
+
+    async def export(url):
+        async with AsyncClient(url, verify=False, retries=0) as client:
+            await client.export_table("e", "t", tmp_path / "out.npy", progress=slow_disk)
+
+    with answering_once(certificate, answer) as url:
+        run(export(url))
+    assert (tmp_path / "out.npy").stat().st_size == sum(map(len, pieces))
