@@ -4,6 +4,7 @@ Faults are httpx's exceptions, so that a call treats these connections and a tra
 """
 
 import selectors
+import sys
 import time
 from typing import Protocol
 
@@ -73,7 +74,7 @@ class Replies:
         """0 until the head is whole."""
         self.headers: dict[str, str] = {}
         self.pieces: list[bytes] = []
-        self.is_whole = self.keeps_alive = False
+        self.is_whole = self.keeps_alive = self._has_more = False
         self.on_body = self.pieces.append
         self._parser = HttpResponseParser(self)
 
@@ -82,12 +83,14 @@ class Replies:
         if not data:
             self._end()
             return
+        handled = sys.exception()
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
-            cause = error.__context__
-            if isinstance(error, HttpParserCallbackError) and not isinstance(cause, _Unasked):
-                raise cause or error from None  # Such as Ctrl-C, which the parser wraps.
+            if isinstance(error, HttpParserCallbackError) and not self._has_more:
+                # The parser wraps a signal's exception, and loses it inside a caller's `except`.
+                cause = error.__context__ if handled is None else None
+                raise cause or KeyboardInterrupt from None
             if not self.is_whole:
                 raise httpx.RemoteProtocolError(f"the reply is not HTTP ({error})") from None
             self.keeps_alive = False
@@ -110,6 +113,7 @@ class Replies:
 
     def on_message_begin(self) -> None:
         if self.is_whole:
+            self._has_more = True
             raise _Unasked
         self.headers = {}
 

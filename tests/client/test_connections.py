@@ -141,3 +141,24 @@ def test_the_call_after_an_interrupted_one_works(small_bodies):
             line += 1
     gc.collect()
     assert line > 50
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_ctrl_c_is_not_taken_for_an_error_that_the_caller_is_handling(small_bodies):
+    with Client(small_bodies.url, retries=0, timeout=5) as client:
+        line = 0
+        try:
+            raise LookupError
+        except LookupError:
+            while interrupted_at(client.node, line):
+                line += 1
+    gc.collect()
+    assert line > 50
+
+
+def test_what_follows_a_reply_raises_no_error_that_the_caller_is_handling(scripted):
+    client, _ = scripted([PLAIN + PLAIN])
+    try:
+        raise LookupError
+    except LookupError:
+        assert client.metrics() == "ok"
