@@ -120,6 +120,8 @@ class _Connection(asyncio.Protocol):
 
     async def _send(self, data: bytes, timeout: float | None) -> bool:
         for first in range(0, len(data), _PIECE_BYTES):
+            if first:  # A TLS transport learns of a lost socket only in the loop's next turns.
+                await asyncio.sleep(0)
             while not (self._may_write or self._fault or self._replies.is_whole):
                 await self._wait(timeout)
             if self._fault or self._replies.is_whole or self._transport.is_closing():

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import uvloop
-from tpu_embedding_client import AsyncClient, ConnectionFailed
+from tpu_embedding_client import AsyncClient, ConnectionFailed, TooLarge
 
 from tests.client.conftest import connect, pauses  # noqa: F401
 from tests.operations.sockets import SocketServer
@@ -88,3 +88,18 @@ def test_an_export_is_whole_if_a_proxy_closes_while_the_disk_is_behind(
     with answering_once(certificate, answer) as url:
         run(export(url))
     assert (tmp_path / "out.npy").stat().st_size == sum(map(len, pieces))
+
+
+def test_a_large_body_is_not_written_on_to_a_lost_connection(certificate, caplog):
+    rows = np.zeros((100_000, 128), np.float32)
+
+    def refuse(connection):
+        connection.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+
+    async def upsert(url):
+        async with AsyncClient(url, verify=False, retries=0) as client:
+            await client.upsert("e", "t", np.arange(len(rows)), rows)
+
+    with answering_once(certificate, refuse) as url, pytest.raises((TooLarge, ConnectionFailed)):
+        asyncio.run(upsert(url))
+    assert "socket.send() raised exception" not in caplog.text
