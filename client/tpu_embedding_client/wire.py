@@ -77,6 +77,13 @@ class Replies:
         self.is_whole = self.keeps_alive = self._has_more = False
         self.on_body = self.pieces.append
         self._parser = HttpResponseParser(self)
+        # Some proxies write these. They endanger only a reader that passes replies on.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_chunked_length=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
 
     def feed(self, data: bytes | memoryview) -> None:
         """No bytes mean that the other end has closed."""

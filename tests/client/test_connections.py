@@ -17,6 +17,13 @@ from tests.support.server import Server
 PLAIN = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n"
 LAST = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nok"
+LOOSE = {
+    "bare newlines": PLAIN.replace(b"\r", b""),
+    "folded header": PLAIN.replace(b"OK\r\n", b"OK\r\nVia: a,\r\n b\r\n"),
+    "control byte": PLAIN.replace(b"OK\r\n", b"OK\r\nSet-Cookie: a=\x01\r\n"),
+    "length and chunks": CHUNKED.replace(b"OK\r\n", b"OK\r\nContent-Length: 2\r\n"),
+    "padded chunk size": CHUNKED.replace(b"\n1\r", b"\n1  \r"),
+}
 BROKEN = {
     "none": b"",
     "cut head": PLAIN[:20],
@@ -57,6 +64,12 @@ def test_a_connection_is_reused_until_the_other_end_closes_it(scripted):
     client, hung_up = scripted([PLAIN, CHUNKED, PLAIN], [LAST], [PLAIN])
     assert [client.metrics() for _ in range(3)] == ["ok"] * 3
     hung_up.acquire()
+    assert [client.metrics() for _ in range(2)] == ["ok"] * 2
+
+
+@pytest.mark.parametrize("reply", LOOSE.values(), ids=LOOSE)
+def test_a_loosely_written_reply_is_read(scripted, reply):
+    client, _ = scripted([reply, PLAIN])
     assert [client.metrics() for _ in range(2)] == ["ok"] * 2
 
 
