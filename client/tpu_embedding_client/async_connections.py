@@ -1,10 +1,11 @@
 """`AsyncClient`'s connections. Calls take turns: a program can have far more tasks than files."""
 
 import asyncio
-from typing import Any, cast
+from typing import cast
 
 import httpx
 
+from .dialing import first_to_answer
 from .steps import Address, Received, Request, Send
 from .wire import LAST_CHUNK, Replies, Rest, chunk_of, failure, start_of
 
@@ -65,12 +66,13 @@ class AsyncConnections:
 
     async def _connect(self, timeout: float | None) -> "_Connection":
         (host, port, tls), loop = self._address, asyncio.get_running_loop()
-        # Or one silent address of a name would use up the whole wait. uvloop has no such option.
-        can_race = isinstance(loop, asyncio.BaseEventLoop)
-        racing: dict[str, Any] = {"happy_eyeballs_delay": 0.25} if can_race else {}
         try:
             async with asyncio.timeout(timeout):
-                return (await loop.create_connection(_Connection, host, port, ssl=tls, **racing))[1]
+                plain, name = await first_to_answer(host, port), host if tls else None
+                made = loop.create_connection(
+                    _Connection, sock=plain, ssl=tls, server_hostname=name
+                )
+                return (await made)[1]
         except (OSError, UnicodeError) as error:  # The second is for a name's empty label.
             raise failure(error) from error
 

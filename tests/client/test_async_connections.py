@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import socket
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,12 +42,14 @@ async def connected(**options):
                 handler.cancel()
 
 
+def open_files():
+    return len(list(Path("/dev/fd").iterdir()))
+
+
 async def all_answered(client, calls):
     return await asyncio.gather(*(client.metrics() for _ in range(calls))) == ["ok"] * calls
 
 
-# A socket that is cancelled while it connects may be left to the garbage collector.
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize("warm", [False, True], ids=["new connection", "reused connection"])
 def test_a_call_cancelled_at_any_point_gives_up_its_connection(warm):
     async def check():
@@ -125,3 +129,47 @@ def test_bodies_of_many_pieces_go_both_ways(run, server, name, tmp_path):
 
     assert (run(check()) == -rows).all()
     assert (np.load(tmp_path / "out.npy") == -rows).all()
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_call_cancelled_while_it_connects_leaves_no_socket(run):
+    async def check(port):
+        before = open_files()
+        async with AsyncClient(f"http://127.0.0.1:{port}", retries=0) as client:
+            for turns in range(20):
+                call = asyncio.create_task(client.metrics())
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                call.cancel()
+                await asyncio.wait([call])
+        await asyncio.sleep(0.05)
+        assert open_files() <= before + 1  # libuv keeps a spare from its first use.
+
+    gc.disable()
+    try:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            run(check(listener.getsockname()[1]))
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("loop", [asyncio.SelectorEventLoop, uvloop.Loop])
+def test_a_silent_address_does_not_hide_a_names_others(loop, server):
+    working = ("127.0.0.1", int(server.url.rpartition(":")[2]))
+
+    class Resolving(loop):
+        async def getaddrinfo(self, host, port, **_):
+            addresses = [full.getsockname(), working] if host == "localhost" else [(host, port)]
+            return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", one) for one in addresses]
+
+    async def check():
+        url = f"http://localhost:{full.getsockname()[1]}"
+        async with AsyncClient(url, retries=0, timeout=5) as client:
+            assert await client.live()
+
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+        asyncio.Runner(loop_factory=Resolving) as runner,
+    ):
+        runner.run(check())
