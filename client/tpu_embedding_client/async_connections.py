@@ -1,10 +1,11 @@
 """`AsyncClient`'s connections. Calls take turns: a program can have far more tasks than files."""
 
 import asyncio
-from typing import Any, cast
+from typing import cast
 
 import httpx
 
+from .dialing import first_to_answer
 from .steps import Address, Received, Request, Send
 from .wire import LAST_CHUNK, Replies, Rest, chunk_of, failure, start_of
 
@@ -65,12 +66,13 @@ class AsyncConnections:
 
     async def _connect(self, timeout: float | None) -> "_Connection":
         (host, port, tls), loop = self._address, asyncio.get_running_loop()
-        # Or one silent address of a name would use up the whole wait. uvloop has no such option.
-        can_race = isinstance(loop, asyncio.BaseEventLoop)
-        racing: dict[str, Any] = {"happy_eyeballs_delay": 0.25} if can_race else {}
         try:
             async with asyncio.timeout(timeout):
-                return (await loop.create_connection(_Connection, host, port, ssl=tls, **racing))[1]
+                plain, name = await first_to_answer(host, port), host if tls else None
+                made = loop.create_connection(
+                    _Connection, sock=plain, ssl=tls, server_hostname=name
+                )
+                return (await made)[1]
         except (OSError, UnicodeError) as error:  # The second is for a name's empty label.
             raise failure(error) from error
 
@@ -120,6 +122,8 @@ class _Connection(asyncio.Protocol):
 
     async def _send(self, data: bytes, timeout: float | None) -> bool:
         for first in range(0, len(data), _PIECE_BYTES):
+            if first:  # A TLS transport learns of a lost socket only in the loop's next turns.
+                await asyncio.sleep(0)
             while not (self._may_write or self._fault or self._replies.is_whole):
                 await self._wait(timeout)
             if self._fault or self._replies.is_whole or self._transport.is_closing():
@@ -145,6 +149,9 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.rest = Rest(transport.get_extra_info("socket"))
+        # If the socket's end is read during a pause, uvloop drops what TLS has yet to decrypt.
+        if limit_read_ahead := getattr(transport, "set_read_buffer_limits", None):
+            limit_read_ahead(high=1, low=0)
 
     def data_received(self, data: bytes) -> None:
         if self.is_reusable:  # No call is in progress.
