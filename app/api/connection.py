@@ -25,6 +25,8 @@ MOST_HEAD_BYTES = 64 << 10
 _PIECE_BYTES = 16 << 10
 # The rest of a longer pipeline takes turns with other connections.
 _ANSWERS_TO_ONE_READ = 16
+# A refusal costs half of what a lookup does, so callers who retry at once must be slowed.
+_UNREAD_AFTER_REFUSAL_SECONDS = 0.05
 
 
 class _Flow(FlowControl):
@@ -141,6 +143,9 @@ class Connection(HttpToolsProtocol):
                 self.idle_since = time.monotonic()
                 if not self.timeout_keep_alive_task:
                     self._time_idleness(self.timeout_keep_alive)
+                if shed:
+                    self.flow.pause_reading()
+                    self.loop.call_later(_UNREAD_AFTER_REFUSAL_SECONDS, self._read_again)
                 return
             self.hand_over()
         super().on_message_complete()
@@ -196,6 +201,10 @@ class Connection(HttpToolsProtocol):
             self.hand_over()
         else:
             super().timeout_keep_alive_handler()
+
+    def _read_again(self) -> None:
+        if not self._outbox.is_closing():
+            self.flow.resume_reading()
 
     def _begin_cycle(self) -> None:
         self._unset_keepalive_if_required()
