@@ -92,7 +92,7 @@ class Reads:
             return None
         try:
             lookup = Lookup(name, bind, catalog.resolve(name))
-            cost = measure(lookup, as_text)
+            cost = _measure(lookup, as_text)
             if cost.work <= INLINE_BYTES and not cost.on_device:
                 if self._admission.nbytes:
                     self._admission.check_at_once(cost.reply_bytes)
@@ -118,7 +118,7 @@ class Reads:
         if begun is None:
             exchange.admit()
             lookup = await self.run(lambda: self._bind(name, bind), deadline)
-            begun = Begun(lookup, measure(lookup, as_text), None)
+            begun = Begun(lookup, _measure(lookup, as_text), None)
         lookup, (keys, work, size, on_device), found = begun
         if found is None:
             exchange.admit(size)
@@ -181,7 +181,7 @@ def key_work(table: Table) -> int:
     return table.format.row_bytes + _KEY_WORK_BYTES
 
 
-def measure(lookup: Lookup, as_text: bool) -> Cost:
+def _measure(lookup: Lookup, as_text: bool) -> Cost:
     keys = read = output = 0
     on_device = False
     for feature in lookup.features:

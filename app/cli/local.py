@@ -1,7 +1,6 @@
 """Commands that work on this machine's chips and data."""
 
 import dataclasses
-import gc
 import json
 import os
 import signal
@@ -22,8 +21,6 @@ from tpu.errors import EmbeddingError, StartupError
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _REPORTED_PACKAGES = ("tpu-embedding-server", "jax", "jaxlib", "numba", "numpy")
-# At Python's 700, collections that free almost nothing take a tenth of the start.
-_OBJECTS_PER_COLLECTION_AT_START = 50_000
 
 
 def setting_flags(*names: str) -> Callable[[Command], Command]:
@@ -66,7 +63,6 @@ def serve(**flags: Any) -> None:
     configure_logging(settings.log_format)
     # As a container's process 1, it would ignore a SIGTERM that came during this long import.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    gc.set_threshold(_OBJECTS_PER_COLLECTION_AT_START)
     from app import server
 
     with plain_failures():
