@@ -26,7 +26,7 @@ _CHIP_MEMORY = {
 # `rate` cannot see the first count of a series that did not start at 0.
 _FROM_ZERO = [
     (f"/v1/engines/{{engine}}/{route}", status)
-    for route in ("lookup", "update", "search", "tables/{table}/import")
+    for route in ("lookup", "update", "search", "score", "tables/{table}/import")
     for status in (429, 500, 503, 507)
 ]
 

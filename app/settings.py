@@ -104,7 +104,7 @@ class Settings:
     max_key_bytes: int = _flag(1024, click.IntRange(1, 1 * MiB), "Of a string key, in UTF-8.")
     max_k: int = _flag(10_000, _COUNT, "Results for each query of a search.")
     max_search_work: int = _flag(
-        10**12, _COUNT, "A search's queries times its table's rows times their dim."
+        10**12, _COUNT, "Of a search or score: queries times rows times their dim."
     )
 
     max_connections: int = _flag(

@@ -7,6 +7,7 @@ NAMES = (
     "lookups",
     "ranking",
     "kernels",
+    "retrieval",
     "writes",
     "durability",
     "files",

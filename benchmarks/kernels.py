@@ -43,12 +43,13 @@ class Engine:
     def apply(self, change):
         self.catalog.apply(self.catalog.prepare(change), self.catalog.version + 1)
 
-    def table(self, name, keys, **spec):
-        self.apply(EditTables("e", {name: TableSpec(dim=64, **spec).with_defaults(name)}))
-        table, values = self.catalog.resolve("e").tables[name], random_rows(50_000)
+    def table(self, name, keys, dim=64, **spec):
+        self.apply(EditTables("e", {name: TableSpec(dim=dim, **spec).with_defaults(name)}))
+        table, values = self.catalog.resolve("e").tables[name], random_rows(50_000, dim)
         table.reserve(len(keys))
         for first in range(0, len(keys), len(values)):
-            self.upsert(name, table, keys[first : first + len(values)], values)
+            some = keys[first : first + len(values)]
+            self.upsert(name, table, some, values[: len(some)])
             values = np.roll(values, 1, axis=1) * np.float32(0.999)
         return table
 

@@ -43,10 +43,10 @@ class ArrayReader:
     __slots__ = (
         "_bags_left",
         "_check_room",
-        "_encoding",
         "_keys_left",
         "_row_bytes",
         "_settings",
+        "encoding",
         "value_bytes",
     )
 
@@ -57,7 +57,7 @@ class ArrayReader:
         check_room: Callable[[int], None] | None = None,
     ) -> None:
         """`check_room` is told the bytes of all rows so far, before the latest are decoded."""
-        self._encoding, self._settings, self._check_room = encoding, settings, check_room
+        self.encoding, self._settings, self._check_room = encoding, settings, check_room
         self._keys_left = self._bags_left = settings.max_keys
         self.value_bytes = self._row_bytes = 0
 
@@ -65,9 +65,9 @@ class ArrayReader:
         """With a tensor's `datatype`, they must be all strings for `BYTES`, or else all numbers."""
         if key_type == "string" and (found := self._in_place(raw, field)) is not None:
             keys = found
-        elif len(raw) > self._keys_left and self._encoding.holds_more(raw, self._keys_left):
+        elif len(raw) > self._keys_left and self.encoding.holds_more(raw, self._keys_left):
             raise self._too_many("keys", field)
-        elif key_type == "string" and self._encoding.is_bin(raw):
+        elif key_type == "string" and self.encoding.is_bin(raw):
             rule = "This table's keys are strings, and these are packed integers. Send strings."
             raise Invalid("invalid_field", rule, field)
         elif (words := self._packed(raw, np.int64, field)) is not None:
@@ -76,14 +76,22 @@ class ArrayReader:
             keys = self._listed_keys(0, raw, key_type, field, datatype)
         else:
             most_key_bytes = self._settings.max_key_bytes if key_type == "string" else 0
-            pieces = flat_pieces(raw, self._encoding, field, most_key_bytes)
+            pieces = flat_pieces(raw, self.encoding, field, most_key_bytes)
             keys = Keys.join(
                 [self._listed_keys(*piece, key_type, field, datatype) for piece in pieces]
             )
-        self._keys_left -= len(keys.words)
+        self.count_keys(len(keys.words), field)
+        return keys
+
+    def count_keys(self, keys: int, field: str) -> None:
+        self._keys_left -= keys
         if self._keys_left < 0:
             raise self._too_many("keys", field)
-        return keys
+
+    def check_items(self, raw: Raw, lists: int, field: str) -> None:
+        """Refuses, undecoded, so many lists of keys if they surely hold too many."""
+        if len(raw) > self._keys_left and self.encoding.holds_more(raw, self._keys_left + lists):
+            raise self._too_many("keys", field)
 
     def key(self, key: int | str, key_type: KeyType, field: str) -> Keys:
         try:
@@ -105,26 +113,13 @@ class ArrayReader:
             raise key_too_long(limit, size, f"{field}[{first + at}]")
         return Keys.from_text(text, lengths)
 
-    def key_lists(self, raw: Raw, count: int, key_type: KeyType, field: str) -> list[Keys]:
-        if self._encoding.holds_more(raw, self._keys_left + count):
-            raise self._too_many("keys", field)
-        lists: list[Raw] = []
-        for first, data, is_long_item in self._encoding.pieces(raw):
-            lists += (
-                [Raw(data)] if is_long_item else self._encoding.decode(data, _RAWS, field, first)
-            )
-        if len(lists) != count:
-            rule = f"{field} has {len(lists):,} lists for {count:,} queries. Send one for each."
-            raise Invalid("wrong_shape", rule, field)
-        return [self.keys(keys, key_type, f"{field}[{at}]") for at, keys in enumerate(lists)]
-
     def lengths(self, raw: Raw, field: str) -> Int32s:
-        if len(raw) > self._bags_left and self._encoding.holds_more(raw, self._bags_left):
+        if len(raw) > self._bags_left and self.encoding.holds_more(raw, self._bags_left):
             raise self._too_many("bags", field)
         lengths = self._packed(raw, np.int32, field)
         if lengths is None:
             try:
-                lengths = listed_int32s(raw, self._encoding, field)
+                lengths = listed_int32s(raw, self.encoding, field)
             except OverflowError:
                 rule = "A length is out of range. Lengths must sum to the number of keys."
                 raise Invalid("invalid_lengths", rule, field) from None
@@ -136,10 +131,10 @@ class ArrayReader:
     def weights(self, raw: Raw, keys: int, field: str) -> Floats:
         weights = self._packed(raw, np.float32, field)
         if weights is None:
-            if self._encoding.holds_more(raw, keys + 1024):
+            if self.encoding.holds_more(raw, keys + 1024):
                 rule = f"There are more weights than the {keys:,} keys. Send one for each."
                 raise Invalid("wrong_shape", rule, field)
-            weights = listed_floats(raw, self._encoding, field)
+            weights = listed_floats(raw, self.encoding, field)
         if (at := bags.first_not_finite(weights.reshape(1, -1))) >= 0:
             raise _not_finite(weights[at], f"{field}[{at}]")
         return weights
@@ -152,7 +147,7 @@ class ArrayReader:
             self._check_room(self._row_bytes)
         packed = self._packed(raw, np.float32, field)
         if packed is None:
-            rows = listed_rows(raw, self._encoding, most, dim, field)
+            rows = listed_rows(raw, self.encoding, most, dim, field)
         elif len(packed) % dim:
             raise no_rows(dim, field)
         else:
@@ -181,21 +176,21 @@ class ArrayReader:
 
     def _in_place(self, raw: Raw, field: str) -> Keys | None:
         limits = self._keys_left, self._settings.max_key_bytes
-        found = keys_in_place(raw, self._encoding.binary, *limits)
+        found = keys_in_place(raw, self.encoding.binary, *limits)
         if not isinstance(found, LongKey):
             return found
         # Refuses it before all the others are decoded.
         refuse_huge_key(found.encoded, self._settings.max_key_bytes, f"{field}[{found.at}]")
-        self.string_keys([self._encoding.decode(found.encoded, str)], field, found.at)
+        self.string_keys([self.encoding.decode(found.encoded, str)], field, found.at)
         return None
 
     def _packed(self, raw: Raw, dtype: type[Number], field: str) -> NDArray[Number] | None:
         """The numbers in a MessagePack bin, or None if this is no bin. A copy aligns them."""
-        if not self._encoding.is_bin(raw):
+        if not self.encoding.is_bin(raw):
             return None
         try:
             if len(raw) <= FEW_BYTES:
-                return np.frombuffer(self._encoding.decode(raw, bytes, field), dtype)
+                return np.frombuffer(self.encoding.decode(raw, bytes, field), dtype)
             # NumPy copies without the GIL.
             view = memoryview(raw)
             return np.frombuffer(view, dtype, offset=_BIN_HEAD_BYTES[view[0]]).copy()
@@ -211,16 +206,16 @@ class ArrayReader:
         if key_type == "string" or datatype == "BYTES":
             kind = _STRINGS
         try:
-            items = self._encoding.decode(data, kind, field, first)
+            items = self.encoding.decode(data, kind, field, first)
         except Invalid as error:
             if error.field == field or error.field is None:
                 raise
             at = int(error.field[len(field) + 1 :].partition("]")[0])
-            item = self._encoding.decode(data, _RAWS, field)[at - first]
-            if not self._encoding.binary:
+            item = self.encoding.decode(data, _RAWS, field)[at - first]
+            if not self.encoding.binary:
                 shown = bytes(item)[:60].decode(errors="replace")
             else:
-                shown = quoted(self._encoding.decode(item, Any)) if len(item) < 60 else "here"
+                shown = quoted(self.encoding.decode(item, Any)) if len(item) < 60 else "here"
             if datatype:
                 rule = f"{error.field} is {shown}, and its datatype is {datatype}."
                 remedy = "Send integers as INT64 or UINT64, and strings as BYTES."

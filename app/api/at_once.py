@@ -1,4 +1,4 @@
-"""A small lookup, from its body to its reply, on the event loop. The shortcut and ASGI share it."""
+"""A small lookup or score, from its body to its reply, on the event loop."""
 
 import sys
 from functools import partial
@@ -7,8 +7,9 @@ from app.api.admission import Admission
 from app.api.binding import bind_lookup
 from app.api.encodings import Encoding
 from app.api.reads import INLINE_BYTES, TEXT_SIZE, TEXT_WORK, Reads
-from app.api.requests import LookupRequest, decode_request
+from app.api.requests import LookupRequest, ScoreRequest, decode_request
 from app.api.results import decode_found, encode_found
+from app.api.scoring import Scoring
 from app.api.templates.serve import NOT_AT_ONCE, UNKNOWN, serve
 from app.api.templates.shelves import Shelves
 from app.metrics import Metrics
@@ -65,6 +66,20 @@ class AtOnce:
         self._metrics.count_keys(keys, missing)
         self._metrics.templated_lookups += 1
         return reply
+
+    def score(
+        self, name: str, body: bytes, encoding: Encoding, reply_encoding: Encoding
+    ) -> bytes | None:
+        """As `look_up`."""
+        request = decode_request(ScoreRequest, body, encoding, self._settings)
+        if request.min_version and not self._catalog.has_reached(request.min_version):
+            return None
+        scoring = Scoring(request, encoding, self._settings)
+        begun = scoring.has_few_lists() and self._reads.begin(name, scoring.bind, as_text=False)
+        if not (begun and begun.found and scoring.is_small):
+            return None
+        self._metrics.count_keys(begun.cost.keys, begun.found.missing_keys)
+        return scoring.reply(begun.found, reply_encoding)
 
     def _decode_and_look_up(
         self, name: str, body: bytes, encoding: Encoding, reply_encoding: Encoding

@@ -1,7 +1,6 @@
 """Checks a decoded request against an engine's specs, once, and gives the engine's own terms."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeAlias
 
 from app.api import requests
@@ -9,7 +8,6 @@ from app.api.arrays import ArrayReader, given
 from app.api.encodings import Encoding
 from app.api.excess import too_many_features
 from app.settings import Settings
-from tpu.arrays import Floats
 from tpu.engine import bags
 from tpu.engine.bounds import now_microseconds
 from tpu.engine.catalog import Catalog
@@ -19,15 +17,11 @@ from tpu.engine.keys import Keys
 from tpu.engine.pending import Pending
 from tpu.engine.plan_rows import TablePlan, TableUpdate
 from tpu.engine.rows import Rows
-from tpu.engine.search import Search
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
-from tpu.errors import Conflict, Invalid, TooLarge
+from tpu.errors import Conflict, Invalid
 
 Plans: TypeAlias = dict[str, TablePlan]
-
-# A hit is a key and a score.
-_HIT_BYTES = 12
 
 
 def bind_lookup(
@@ -38,55 +32,10 @@ def bind_lookup(
     arrays = ArrayReader(encoding, settings)
     features = []
     for name, sent in request.features.items():
-        feature = _feature(sent, name, f"features.{name}", engine, arrays)
+        feature = bind_feature(sent, name, f"features.{name}", engine, arrays)
         arrays.count_values(4 * feature.output_rows * feature.table.format.dim, feature.field)
         features.append(feature)
     return features
-
-
-def bind_search(
-    request: requests.SearchRequest, encoding: Encoding, settings: Settings, engine: EngineState
-) -> Search:
-    if request.k > settings.max_k:
-        rule = f"k is past the limit of {settings.max_k:,}. Lower it, or raise --max-k."
-        raise TooLarge("k_too_large", rule, "k")
-    if given(request.vectors) == (request.query is not None):
-        raise Invalid(
-            "invalid_field", "A search needs exactly one of vectors and query.", "vectors"
-        )
-    arrays = ArrayReader(encoding, settings)
-    table = engine.table(request.table, "table")
-    dim = table.spec.dim
-    queries: Feature | Floats
-    if request.query is None:
-        queries = arrays.rows(request.vectors, None, dim, "vectors")
-        count = len(queries)
-    else:
-        queries = _feature(request.query, request.table, "query", engine, arrays)
-        queries.on_missing = queries.on_missing or "skip"
-        count = queries.output_rows
-        if queries.table.spec.dim != dim:
-            rule = (
-                f"The query's table has dim {queries.table.spec.dim}, and the searched one {dim}."
-            )
-            raise Invalid("wrong_shape", rule, "query.table")
-        arrays.count_values(4 * count * dim, "query")
-    search = Search(table, queries, request.k, request.metric)
-    arrays.count_values(_HIT_BYTES * search.most_hits, "k")
-    if count * table.index.count * dim > settings.max_search_work:
-        raise TooLarge(
-            "search_too_large",
-            f"{count:,} queries over {table.index.count:,} rows of {dim} numbers are past the "
-            f"limit of {settings.max_search_work:,} products, and would hold writes up. "
-            "Send fewer at a time, or raise --max-search-work.",
-            "vectors" if request.query is None else "query",
-        )
-    exclude = []
-    if given(request.exclude):
-        exclude = arrays.key_lists(request.exclude, count, table.spec.key, "exclude")
-        for at, keys in enumerate(exclude):
-            _check_range(keys, table, f"exclude[{at}]")
-    return replace(search, exclude=exclude)
 
 
 def engine_to_update(catalog: Catalog, name: str, request: requests.UpdateRequest) -> EngineState:
@@ -124,7 +73,7 @@ def bind_update(
         update = update_of(name, f"upsert.{name}")
         update.upsert = _upserted(upsert, update.table, f"upsert.{name}", arrays)
     for name, gradient in gradients.items():
-        feature = _feature(gradient, name, f"gradients.{name}", engine, arrays)
+        feature = bind_feature(gradient, name, f"gradients.{name}", engine, arrays)
         table_name = name if gradient.table is None else gradient.table
         _check_trainable(table_name, feature.table, feature.field)
         shape = feature.output_rows, feature.table.spec.dim
@@ -148,7 +97,7 @@ def written_rows(engine: EngineState, plans: Plans, pending: Pending) -> WriteRo
     return WriteRows(engine.name, {name: plan.write(now, pending) for name, plan in plans.items()})
 
 
-def _feature(
+def bind_feature(
     sent: requests.Feature, name: str, field: str, engine: EngineState, arrays: ArrayReader
 ) -> Feature:
     if sent.table is None:
@@ -176,7 +125,7 @@ def _keys(
     sent: requests.Delete | requests.Upsert, table: Table, field: str, arrays: ArrayReader
 ) -> Keys:
     keys = arrays.keys(sent.keys, table.spec.key, field)
-    _check_range(keys, table, field)
+    check_in_table(keys, table, field)
     return keys
 
 
@@ -194,7 +143,7 @@ def _upserted(sent: requests.Upsert, table: Table, field: str, arrays: ArrayRead
     return Rows(keys, stored)
 
 
-def _check_range(keys: Keys, table: Table, field: str) -> None:
+def check_in_table(keys: Keys, table: Table, field: str) -> None:
     if table.spec.rows is not None:
         check_range(keys, table.spec.rows, field)
 

@@ -24,7 +24,7 @@ _DIRECT = {
 } | {("/v2/models", "infer"): ("/v2/models/{model}/infer", serve_infer)}
 _CALLER_LEFT = 499
 # Too frequent to log one by one. The metrics count them.
-_ROUTINE = ("/lookup", "/update", "/search", "/infer")
+_ROUTINE = ("/lookup", "/update", "/search", "/score", "/infer")
 
 log = logging.getLogger(__name__)
 

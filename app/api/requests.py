@@ -1,4 +1,4 @@
-"""The bodies of lookups, updates and searches, for both encodings and for the OpenAPI page.
+"""The bodies of lookups, updates, searches and scores, for both encodings and the OpenAPI page.
 
 Arrays stay undecoded (`Raw`) until the table, and so their type, is known.
 """
@@ -22,6 +22,8 @@ from tpu.errors import Invalid
 
 _NUMBERS = {"type": "array", "items": {"type": "number"}}
 _KEYS = {"type": "array", "items": {"type": ["integer", "string"]}}
+_KEY_LISTS = {"type": "array", "items": _KEYS}
+_NAMES = {"type": "array", "items": {"type": "string"}}
 _RATE = Annotated[float, Meta(ge=0, le=FLOAT32_MAX)]
 _RATES_SCHEMA = msgspec.json.schema(dict[str, _RATE] | None)
 _ON_MISSING = (
@@ -109,23 +111,38 @@ class UpdateRequest(Body, kw_only=True):
     ] = msgspec.field(default_factory=Raw)
 
 
-class SearchRequest(Body, kw_only=True):
-    """Give `vectors` or `query`."""
-
+class Queries(Body, kw_only=True):
     table: str
     vectors: RowArray = msgspec.field(default_factory=Raw)
     query: Feature | None = None
-    k: Annotated[int, Meta(ge=1)] = 10
     metric: Metric = "dot"
-    exclude: Annotated[
-        Raw, _array("Keys to leave out, a list for each query.", {"type": "array", "items": _KEYS})
-    ] = msgspec.field(default_factory=Raw)
-    keys_as_strings: bool = False
     min_version: MinVersion | None = None
     timeout_ms: TimeoutMs | None = None
 
 
-Request = TypeVar("Request", LookupRequest, UpdateRequest, SearchRequest)
+class SearchRequest(Queries, kw_only=True):
+    """Give `vectors` or `query`."""
+
+    k: Annotated[int, Meta(ge=1)] = 10
+    exclude: Annotated[Raw, _array("Keys to leave out, a list for each query.", _KEY_LISTS)] = (
+        msgspec.field(default_factory=Raw)
+    )
+    within: Annotated[Raw, _array("Tables that must all have a result's key.", _NAMES)] = (
+        msgspec.field(default_factory=Raw)
+    )
+    without: Annotated[Raw, _array("Tables of which none may have it.", _NAMES)] = msgspec.field(
+        default_factory=Raw
+    )
+    keys_as_strings: bool = False
+
+
+class ScoreRequest(Queries, kw_only=True):
+    """Give `vectors` or `query`."""
+
+    candidates: Annotated[Raw, _array("A list for each query, or one for all.", _KEY_LISTS)]
+
+
+Request = TypeVar("Request", LookupRequest, UpdateRequest, SearchRequest, ScoreRequest)
 
 _MEMBERS = dict[str, Raw]
 # For each request's fields that are maps, the type of their values.
@@ -136,7 +153,7 @@ _MEMBER_TYPES: dict[type, dict[str, Any]] = {
         for choice in (field.type, *get_args(field.type))
         if get_origin(choice) is dict
     }
-    for kind in (LookupRequest, UpdateRequest, SearchRequest)
+    for kind in (LookupRequest, UpdateRequest, SearchRequest, ScoreRequest)
 }
 
 
@@ -153,7 +170,7 @@ def decode_request(
 def _decode_large(
     kind: type[Request], body: memoryview, encoding: Encoding, settings: Settings
 ) -> Request:
-    parts = () if kind is SearchRequest else kind.__struct_fields__
+    parts = () if issubclass(kind, Queries) else kind.__struct_fields__
     if not encoding.binary:
         body = body[len(codecs.BOM_UTF8) :] if body[:3] == codecs.BOM_UTF8 else body
         if parts:
@@ -162,7 +179,7 @@ def _decode_large(
         kind, outline(body, encoding, settings, parts=parts), encoding, settings
     )
     put_arrays_back(request, body, encoding)
-    if encoding.binary and not isinstance(request, SearchRequest):
+    if encoding.binary and not isinstance(request, Queries):
         _count_packed(request, settings.max_keys)
     return request
 

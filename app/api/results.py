@@ -1,6 +1,7 @@
-"""Encodes what lookups and searches found, with no Python object for each number."""
+"""Encodes what lookups, searches and scores found, with no Python object for each number."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -8,19 +9,21 @@ import numpy as np
 import orjson
 
 from app.api.encodings import JSON, Encoding
-from tpu.arrays import Floats
+from tpu.arrays import Bytes, Floats, Int64s
 from tpu.engine import bags
 from tpu.engine.features import NONE_MISSING
 from tpu.engine.lookup import Found, Output
+from tpu.engine.score import Scores
 from tpu.engine.search import Hits
 from tpu.errors import Invalid
 from tpu.executors.row_format import Dtype, RowFormat
-from tpu.native import kernel, reads
+from tpu.native import inline, kernel, reads, short_if_small
 
 # orjson holds the GIL, for a few milliseconds on this many numbers.
 _NUMBERS_AT_ONCE = 1 << 17
 # The one float32 whose shortest decimal form, read as a double, rounds to another float32.
 _MISREAD = np.float32(7.0385307e-26)
+_NIL, _FLOAT32, _ARRAY32 = 0xC0, 0xCA, 0xDD
 
 
 class _Rows(msgspec.Struct):
@@ -76,6 +79,53 @@ def encode_hits(hits: Hits, keys_as_strings: bool, encoding: Encoding) -> bytes:
         )
     results = {"keys": keys, "scores": scores, "missing": hits.missing.tolist()}
     return encoding.encode({"engine": hits.engine, "version": hits.version, **results})
+
+
+def encode_scores(scores: Scores, encoding: Encoding) -> bytes:
+    """NaN is written as null."""
+    lists: Any
+    if encoding.binary:
+        lists = msgspec.Raw(_pack_lists(scores.values, scores.ends).data)
+    else:
+        lists = _json_lists(scores.values, scores.ends)
+    results = {"scores": lists, "missing": scores.missing.tolist()}
+    return encoding.encode({"engine": scores.engine, "version": scores.version, **results})
+
+
+def _json_lists(values: Floats, ends: Int64s) -> Any:
+    spans = pairwise([0, *ends.tolist()])
+    if len(values) > _NUMBERS_AT_ONCE:
+        return [orjson.Fragment(JSON.encode(json_numbers(values[a:b]))) for a, b in spans]
+    numbers = exact(values)
+    return [numbers[start:end] for start, end in spans]
+
+
+@inline
+def _put(out: Bytes, at: int, mark: int, word: int) -> int:
+    out[np.uint64(at)] = mark
+    for byte in range(4):
+        out[np.uint64(at + 1 + byte)] = word >> (24 - 8 * byte) & 0xFF
+    return at + 5
+
+
+@kernel(reads("float32"), reads("int64"))
+def _packed_lists(values: Floats, ends: Int64s) -> Bytes:
+    """MessagePack arrays of float32, with nil for NaN."""
+    out, bits = np.empty(5 * (1 + len(ends) + len(values)), np.uint8), values.view(np.uint32)
+    size, start = _put(out, 0, _ARRAY32, len(ends)), 0
+    for end in ends:
+        size = _put(out, size, _ARRAY32, end - start)
+        for at in range(start, end):
+            if np.isnan(values[at]):
+                out[size] = _NIL
+                size += 1
+            else:
+                size = _put(out, size, _FLOAT32, bits[at])
+        start = end
+    return out[:size]
+
+
+_pack_lists = short_if_small(_packed_lists, 0, _NUMBERS_AT_ONCE)
 
 
 def exact(values: Floats) -> Any:

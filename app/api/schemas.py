@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tpu.engine.keys import KeyType
 from tpu.engine.model import Model
 from tpu.engine.optimizers import AnyOptimizer
-from tpu.engine.spec import MaxRows, TableSpec, TtlSeconds, WhenFull
+from tpu.engine.spec import AdmitProbability, MaxRows, TableSpec, TtlSeconds, WhenFull
 
 
 class EngineSpec(Model):
@@ -22,6 +22,7 @@ class TablePatch(Model):
     ttl_seconds: TtlSeconds | None = None
     max_rows: MaxRows | None = None
     when_full: WhenFull = "error"
+    admit_probability: AdmitProbability = 1.0
 
 
 class AliasTarget(Model):
@@ -96,6 +97,13 @@ class FeatureValues(Described):
 
 class LookedUp(Updated):
     features: dict[str, FeatureValues]
+
+
+class Scored(Updated):
+    scores: list[list[float | None]]
+    """Null for a candidate with no row, and for those of a query that is left with no key."""
+    missing: list[int]
+    """Positions in the `keys` of `query` that had no row."""
 
 
 class Searched(Updated):

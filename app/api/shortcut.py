@@ -1,4 +1,4 @@
-"""Answers a small lookup from the parser's last callback, with no scope, task or timer.
+"""Answers a small lookup or score from the parser's last callback, with no scope, task or timer.
 
 Those cost several times what the lookup does. A lookup changes nothing, so whatever is unusual
 about one, any error included, is simply declined here and served the usual way.
@@ -22,8 +22,7 @@ from app.api.outbox import Pieces
 from tpu.engine.spec import NAME_PATTERN
 from tpu.errors import EmbeddingError
 
-_ROUTE = "/v1/engines/{engine}/lookup"
-_PATH = re.compile(rb"/v1/engines/(%b)/lookup" % NAME_PATTERN.encode())
+_PATH = re.compile(rb"/v1/engines/(%b)/(lookup|score)" % NAME_PATTERN.encode())
 # A remembered header takes over a hundred bytes, however short it is.
 _MOST_HEAD_BYTES, _MOST_HEADERS, _MOST_HEADS = 4096, 64, 1024
 # Many clients send a body right after its head. A slower one gets ASGI's deadline and its 408.
@@ -31,13 +30,15 @@ _BODY_SECONDS = 0.05
 _UNUSUAL = frozenset([b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"])
 _LAST_HEADERS = b"content-length: %d\r\nx-request-id: %b\r\nserver-timing: total;dur=%.3f\r\n\r\n"
 _REPLY_HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\n" + _LAST_HEADERS
-_SHED = refusal(Crowding.BACKLOG.error(), _ROUTE)
+_SHED = refusal(Crowding.BACKLOG.error(), "/v1")
 _SHED_HEAD = b"HTTP/1.1 429 Too Many Requests\r\n%b: %b\r\n" + _SHED.header_lines() + _LAST_HEADERS
 
 
 class Head(NamedTuple):
-    """Of a plain lookup by a caller who may make it."""
+    """Of a plain lookup or score by a caller who may make it."""
 
+    route: str
+    serve: Callable[[str, bytes, Encoding, Encoding], bytes | memoryview | None]
     engine: str
     headers: dict[bytes, bytes]
     encoding: Encoding
@@ -46,7 +47,7 @@ class Head(NamedTuple):
 
 class Shortcut:
     def __init__(self, context: Context) -> None:
-        self._context, self._look_up = context, context.at_once.look_up
+        self._context = context
         self._most_body_bytes = min(SMALL_BODY_BYTES, context.settings.max_body_bytes)
         # A caller mostly sends the same few.
         self._heads: dict[tuple[bytes, ...], Head] = {}
@@ -78,19 +79,19 @@ class Shortcut:
         began, context = time.perf_counter(), self._context
         if context.service.draining:
             return None
-        engine, headers, encoding, reply_encoding = head
+        route, serve, engine, headers, encoding, reply_encoding = head
         if shed:
             seconds = time.perf_counter() - began
-            context.metrics.count_request(_ROUTE, _SHED.status, seconds)
+            context.metrics.count_request(route, _SHED.status, seconds)
             last = len(_SHED.body), context.request_id(headers), 1000 * seconds
             return _SHED_HEAD % (*date, *last), _SHED.body
         try:
-            if (reply := self._look_up(engine, body, encoding, reply_encoding)) is None:
+            if (reply := serve(engine, body, encoding, reply_encoding)) is None:
                 return None
         except Exception:
             return None
         seconds = time.perf_counter() - began
-        context.metrics.count_request(_ROUTE, 200, seconds)
+        context.metrics.count_request(route, 200, seconds)
         fields = reply_encoding.media_type, len(reply), context.request_id(headers), 1000 * seconds
         return _REPLY_HEAD % (date + fields), reply
 
@@ -108,7 +109,9 @@ class Shortcut:
             self._context.guard.check(Scope.READ, headers)
         except EmbeddingError:
             return None
-        return Head(path[1].decode(), headers, *negotiate(headers))
+        engine, step, at_once = path[1].decode(), path[2].decode(), self._context.at_once
+        serve = at_once.look_up if step == "lookup" else at_once.score
+        return Head(f"/v1/engines/{{engine}}/{step}", serve, engine, headers, *negotiate(headers))
 
     def _stop_waiting(self) -> None:
         waiting, self._awaiting_bodies = self._awaiting_bodies, set()

@@ -1,5 +1,6 @@
 """Commands that read rows. Keys are sent as typed: an integer table takes decimal strings."""
 
+import math
 from typing import get_args
 
 import click
@@ -48,15 +49,30 @@ def _vectors(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> l
     return rows
 
 
+_vector_option = click.option(
+    "--vector", "vectors", multiple=True, callback=_vectors, help="A query, like 0.5,-1,2."
+)
+_metric_option = click.option(
+    "--metric", type=click.Choice(get_args(Metric)), default="cosine", show_default=True
+)
+_query_table_option = click.option(
+    "--query-table", help="The table that the queries' keys are from, if not TABLE."
+)
+
+
+def _query(keys: tuple[str, ...], table: str | None) -> Feature | None:
+    return Feature(keys, table=table, on_missing="error") if keys else None
+
+
 @click.command()
 @table_argument
 @click.argument("keys", nargs=-1)
-@click.option(
-    "--vector", "vectors", multiple=True, callback=_vectors, help="In place of KEYS: 0.5,-1,2."
-)
+@_vector_option
 @click.option("-k", type=int, default=10, show_default=True, help="Neighbours for each query.")
-@click.option("--metric", type=click.Choice(get_args(Metric)), default="cosine", show_default=True)
-@click.option("--query-table", help="The table that KEYS are from, if not the searched one.")
+@_metric_option
+@_query_table_option
+@click.option("--within", multiple=True, metavar="TABLE", help="Only keys that this table has.")
+@click.option("--without", multiple=True, metavar="TABLE", help="No keys that this table has.")
 @connected
 def search(
     client: Client,
@@ -67,16 +83,23 @@ def search(
     k: int,
     metric: Metric,
     query_table: str | None,
+    within: tuple[str, ...],
+    without: tuple[str, ...],
 ) -> None:
     """Print the nearest rows to each of KEYS, leaving out the key's own."""
     if bool(keys) == bool(vectors):
         raise click.UsageError("Give KEYS or --vector, and not both.")
-    if keys:
-        query = Feature(keys, table=query_table, on_missing="error")
-        exclude = [[key] for key in keys] if query_table in (None, path.table) else None
-        hits = client.search(*path, query=query, k=k, metric=metric, exclude=exclude)
-    else:
-        hits = client.search(*path, vectors, k=k, metric=metric)
+    own = [[key] for key in keys] if query_table in (None, path.table) else []
+    hits = client.search(
+        *path,
+        vectors or None,
+        query=_query(keys, query_table),
+        k=k,
+        metric=metric,
+        exclude=own or None,
+        within=within,
+        without=without,
+    )
     rows = (
         (keys[at] if keys else at + 1, key, f"{score:.4f}")
         for at, found in enumerate(hits.keys)
@@ -85,4 +108,35 @@ def search(
     output.table(hits, ("QUERY", "KEY", metric.upper()), rows)
 
 
-COMMANDS = (lookup, search)
+@click.command()
+@table_argument
+@click.argument("candidates", nargs=-1, required=True)
+@click.option("--query", "keys", multiple=True, metavar="KEY", help="A query: this key's row.")
+@_vector_option
+@_metric_option
+@_query_table_option
+@connected
+def score(
+    client: Client,
+    output: Output,
+    path: TablePath,
+    candidates: tuple[str, ...],
+    keys: tuple[str, ...],
+    vectors: list[list[float]],
+    metric: Metric,
+    query_table: str | None,
+) -> None:
+    """Print the score of each of CANDIDATES for each query. One with no row shows a dash."""
+    if bool(keys) == bool(vectors):
+        raise click.UsageError("Give --query or --vector, and not both.")
+    query = _query(keys, query_table)
+    found = client.score(*path, vectors or None, query=query, candidates=candidates, metric=metric)
+    rows = (
+        (keys[at] if keys else at + 1, key, "-" if math.isnan(value) else f"{value:.4f}")
+        for at, scores in enumerate(found.scores)
+        for key, value in zip(candidates, scores, strict=True)
+    )
+    output.table(found, ("QUERY", "KEY", metric.upper()), rows)
+
+
+COMMANDS = (lookup, search, score)

@@ -19,6 +19,7 @@ class TablePatch(TypedDict, total=False):
     ttl_seconds: float | None
     max_rows: int | None
     when_full: Literal["error", "evict"]
+    admit_probability: float
 
 
 class TableSpec(TablePatch, total=False):

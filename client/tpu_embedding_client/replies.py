@@ -35,6 +35,13 @@ class Hits(Updated, frozen=True):
     """The positions of the keys in `query` that had no row, counted across its bags."""
 
 
+class Scores(Updated, frozen=True):
+    scores: list[Floats]
+    """For each query, in the order sent. NaN for a candidate with no row or a query with no key."""
+    missing: list[int]
+    """As in `Hits`."""
+
+
 class Table(Struct, frozen=True):
     spec: dict[str, Any]
     rows: int

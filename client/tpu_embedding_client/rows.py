@@ -1,7 +1,8 @@
-"""Lookups, updates and searches."""
+"""Lookups, updates, searches and scores."""
 
 import uuid
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -20,7 +21,7 @@ from .core import Core, engine_path
 from .errors import ClientError
 from .features import Feature, as_feature, without_none
 from .options import Metric, WireDtype
-from .replies import Floats, Hits, Lookup, Updated
+from .replies import Floats, Hits, Lookup, Scores, Updated
 from .steps import Steps, method
 
 
@@ -38,6 +39,11 @@ class _LookedUp(Updated, frozen=True):
 class _Searched(Updated, frozen=True):
     keys: list[list[int | str]]
     scores: list[list[float]]
+    missing: list[int]
+
+
+class _Scored(Updated, frozen=True):
+    scores: list[list[float | None]]
     missing: list[int]
 
 
@@ -146,28 +152,70 @@ class RowMethods(Core):
         k: int = 10,
         metric: Metric = "dot",
         exclude: Sequence[Keys] | None = None,
+        within: str | Sequence[str] = (),
+        without: str | Sequence[str] = (),
         min_version: int = 0,
         timeout_ms: float | None = None,
     ) -> Steps[Hits]:
-        """The exact best `k` rows for each of `vectors`, or for each key or bag of `query`."""
-        matrix = None if vectors is None else np.atleast_2d(checked_floats(vectors, "Vectors"))
-        if matrix is not None and matrix.ndim != 2:
-            raise ValueError(f"Vectors must have the shape (queries, dim), not {matrix.shape}.")
-        body = self._read_options(min_version, timeout_ms) | without_none(
-            table=table,
-            vectors=None if matrix is None else packed(matrix),
-            query=None if query is None else as_feature(query).fields,
+        """The exact best `k` rows for each of `vectors`, or for each key or bag of `query`.
+
+        A result's key has a row in every `within` table, and in no `without` table.
+        """
+        body, matrix = self._queries(table, vectors, query, metric, min_version, timeout_ms)
+        body |= without_none(
             k=k,
-            metric=metric,
-            exclude=None if exclude is None else [packed_keys(checked_keys(of)) for of in exclude],
+            exclude=None if exclude is None else _key_lists(exclude),
+            within=_names(within),
+            without=_names(without),
         )
         request = self._request("POST", f"{engine_path(engine)}/search", body)
         found = yield from self._ask(_Searched, request)
-        if matrix is not None and len(found.keys) != len(matrix):
-            # The server cut the bin into rows of its own dim.
-            raise ValueError(f"Table {table!r} does not have the vectors' dim, {matrix.shape[1]}.")
+        _check_dim(table, matrix, len(found.keys))
         scores = [np.array(of_query, np.float32) for of_query in found.scores]
         return Hits(found.version, found.engine, found.keys, scores, found.missing)
+
+    @method
+    def score(
+        self,
+        engine: str,
+        table: str,
+        vectors: ArrayLike | None = None,
+        *,
+        query: Keys | Feature | None = None,
+        candidates: Keys | Sequence[Keys],
+        metric: Metric = "dot",
+        min_version: int = 0,
+        timeout_ms: float | None = None,
+    ) -> Steps[Scores]:
+        """Scores `candidates`, which are one list of keys for all queries, or a list for each."""
+        body, matrix = self._queries(table, vectors, query, metric, min_version, timeout_ms)
+        body["candidates"] = _key_lists(candidates if _is_nested(candidates) else [candidates])
+        request = self._request("POST", f"{engine_path(engine)}/score", body)
+        found = yield from self._ask(_Scored, request)
+        _check_dim(table, matrix, len(found.scores))
+        scores = [np.array(of_query, np.float32) for of_query in found.scores]
+        return Scores(found.version, found.engine, scores, found.missing)
+
+    def _queries(
+        self,
+        table: str,
+        vectors: ArrayLike | None,
+        query: Keys | Feature | None,
+        metric: Metric,
+        min_version: int,
+        timeout_ms: float | None,
+    ) -> tuple[dict[str, object], Floats | None]:
+        body, matrix = self._read_options(min_version, timeout_ms), None
+        body["table"], body["metric"] = table, metric
+        if query is not None:
+            body["query"] = as_feature(query).fields
+        if vectors is not None:
+            matrix = checked_floats(vectors, "Vectors")
+            matrix = matrix.reshape(1, -1) if matrix.ndim < 2 else matrix
+            if matrix.ndim != 2:
+                raise ValueError(f"Vectors must have the shape (queries, dim), not {matrix.shape}.")
+            body["vectors"] = packed(matrix)
+        return body, matrix
 
     def _look_up(
         self,
@@ -200,3 +248,22 @@ class RowMethods(Core):
 
 def _valued(feature: Feature, values: ArrayLike) -> dict[str, object]:
     return feature.fields | {"values": packed(checked_rows(values, feature.output_rows, "Values"))}
+
+
+def _key_lists(lists: Any) -> list[object]:
+    return [packed_keys(checked_keys(keys)) for keys in lists]
+
+
+def _is_nested(keys: Any) -> bool:
+    first = next(iter(keys), "")
+    return not isinstance(first, str | bytes) and hasattr(first, "__len__") and np.ndim(first) > 0
+
+
+def _names(tables: str | Sequence[str]) -> list[str] | None:
+    return [tables] if isinstance(tables, str) else list(tables) or None
+
+
+def _check_dim(table: str, matrix: Floats | None, queries: int) -> None:
+    """The server cuts a bin into rows of its own dim."""
+    if matrix is not None and queries != len(matrix):
+        raise ValueError(f"Table {table!r} does not have the vectors' dim, {matrix.shape[1]}.")

@@ -92,6 +92,25 @@ def test_import_search_export_and_restore(server):
     assert np.array_equal(np.load(io.BytesIO(exported)), rows)
 
 
+def test_filters_scores_and_admission(server):
+    rows, queries, path = random_rows(5003), random_rows(3, seed=2), "/v1/engines/filtered"
+    import_matrix(server, "filtered", rows)
+    body, products = {"table": "t", "vectors": queries.tolist()}, queries @ rows.T
+    for step in (2, 100):
+        keys = np.arange(0, len(rows), step)
+        server.call("PUT", f"{path}/tables/by{step}", {"dim": 1, "placement": "device"})
+        upsert = {f"by{step}": {"keys": keys.tolist(), "values": [[0]] * len(keys)}}
+        server.call("POST", f"{path}/update", {"upsert": upsert})
+        found = server.call("POST", f"{path}/search", body | {"within": [f"by{step}"]})
+        assert found["keys"] == keys[np.argsort(-products[:, keys])[:, :10]].tolist()
+    scored = server.call("POST", f"{path}/score", body | {"candidates": [keys.tolist()]})
+    np.testing.assert_allclose(scored["scores"], products[:, keys], atol=1e-5)
+
+    create(server, "choosy", optimizer=ADAGRAD, admit_probability=0.5)
+    update(server, "choosy", "gradients", range(1000), rows[:1000])
+    assert 400 < server.call("GET", "/v1/engines/choosy")["tables"]["t"]["rows"] < 600
+
+
 def test_movielens_trains(server, tmp_path):
     trained = run_example(write_ratings(tmp_path), server.url, "--placement", "device")
     assert trained.rmse < LEARNED_RMSE

@@ -62,6 +62,26 @@ def test_replicas_on_different_hardware_hold_the_same_bits(cluster):
     assert [table["t"]["placement"] for table in tables] == ["host", "device"]
 
 
+def test_replicas_agree_on_admitted_keys_filters_and_scores(cluster):
+    a, b = cluster.start(2)
+    tables = {"t": {"dim": 2, "optimizer": ADAM, "admit_probability": 0.5}, "sold": {"dim": 1}}
+    a.call("PUT", "/v1/engines/e", {"tables": tables})
+    gradient = {"keys": list(range(200)), "values": [[1, 0]] * 200}
+    for writer, reader, sold in (a, b, range(100)), (b, a, range(150)):
+        upsert = {"keys": list(sold), "values": [[0]] * len(sold)}
+        body = {"gradients": {"t": gradient}, "upsert": {"sold": upsert}}
+        version = patiently(writer, "POST", UPDATE, body)["version"]
+        ask = {"table": "t", "vectors": [[1, 0]], "min_version": version}
+        scoring = ask | {"candidates": [gradient["keys"]]}
+        (scores,) = patiently(writer, "POST", "/v1/engines/e/score", scoring)["scores"]
+        assert patiently(reader, "POST", "/v1/engines/e/score", scoring)["scores"] == [scores]
+        admitted = {key for key, score in enumerate(scores) if score is not None}
+        assert 50 < len(admitted) < 190
+        searching = ask | {"k": 200, "without": ["sold"]}
+        (found,) = patiently(reader, "POST", "/v1/engines/e/search", searching)["keys"]
+        assert set(found) == admitted - set(sold)
+
+
 def test_long_work_sees_what_other_replicas_have_acknowledged(cluster):
     a, b = cluster.start(2)
     create_counter(a)

@@ -151,6 +151,9 @@ class Engine:
     def search(self, table="t", **fields):
         return self.api.call("POST", f"{self.path}/search", {"table": table} | fields)
 
+    def score(self, table="t", **fields):
+        return self.api.call("POST", f"{self.path}/score", {"table": table} | fields)
+
     def load(self, content, format, table="t", headers=None, **parameters):
         path, parameters = f"{self.path}/tables/{table}/import", parameters | {"format": format}
         http = self.api.server.http
@@ -177,6 +180,8 @@ def packed(value, name=None):
         return {member: packed(inner, member) for member, inner in value.items()}
     if name in _PACKED_AS and isinstance(value, list | np.ndarray):
         return np.array(value, _PACKED_AS[name]).tobytes()
+    if name == "candidates" and all(isinstance(keys, list) for keys in value):
+        return [packed(keys, "keys") for keys in value]
     if name == "keys" and len(value) and all(type(key) is int for key in value):
         return np.array([key % 2**64 for key in value], "<u8").tobytes()
     return value

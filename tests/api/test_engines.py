@@ -65,6 +65,7 @@ def test_defaults_are_filled_in(plain):
         "max_rows": None,
         "when_full": "error",
         "ttl_seconds": None,
+        "admit_probability": 1,
     }
     assert engine.table("auto")["placement"] == "device"
     initializer = engine.table("a")["spec"]["initializer"]

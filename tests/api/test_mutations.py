@@ -42,6 +42,9 @@ REQUESTS = {
         "learning_rates": {"t": 0.5},
     },
     "POST /search": {"table": "t", "vectors": ROWS, "k": 2, "exclude": [[0], ["1"]]},
+    "POST /search??": {"table": "t", "vectors": ROWS, "within": ["t"], "without": []},
+    "POST /score": {"table": "t", "vectors": ROWS, "candidates": [[0, 1], ["1"]]},
+    "POST /score?": {"table": "words", "query": FEATURE, "candidates": [["a", "b"]]},
     "POST /search?": {"table": "words", "query": FEATURE, "metric": "cosine"},
     "PUT /tables/new": SPEC,
     "PATCH /tables/words": {name: SPEC[name] for name in ("optimizer", "max_rows", "when_full")},
@@ -121,7 +124,7 @@ def test_damaged_bodies(encoded, encoding, route):
             assert error.status != 500 and error.message, (body, encoded.server.log[-3000:])
             assert error.status != 503 or error.code in ("behind", "timed_out"), body
             assert engine.describe()["version"] == version, body
-        elif path not in ("/lookup", "/search"):
+        elif path not in ("/lookup", "/search", "/score"):
             version = engine.describe()["version"]
     assert {400, 422} <= statuses
 

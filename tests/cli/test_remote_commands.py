@@ -69,6 +69,23 @@ def test_search_prints_a_words_neighbours(run, words):
     assert run(f"search {words}/glove king --query-table users --json")["keys"][0][0] == "king"
 
 
+def test_search_takes_filters_and_score_takes_candidates(run, words, environment):
+    with Client(environment["EMBED_URL"], key="k") as client:
+        client.add_table(words, "food", {"dim": 1, "key": "string"})
+        client.upsert(words, "food", ["turnip"], [[0]])
+    assert run(f"search {words}/glove king --within food --json")["keys"] == [["turnip"]]
+    assert "turnip" not in run(f"search {words}/glove king --without food")
+
+    rows = cells(run(f"score {words}/glove queen nobody --query king"))
+    assert rows == [
+        ["king", "queen", f"{2.04 / np.sqrt(1.01 * 4.16):.4f}"],
+        ["king", "nobody", "-"],
+    ]
+    found = run(f"score {words}/glove nobody queen --vector 1,0 --metric dot --json")
+    assert found["scores"] == [[None, 2]]
+    assert "Give --query or --vector" in run(f"score {words}/glove queen", status=2)
+
+
 def test_a_frozen_table_gives_an_unknown_key_no_noise(run, words, environment):
     with Client(environment["EMBED_URL"], key="k") as client:
         client.add_table(

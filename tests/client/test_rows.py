@@ -207,6 +207,41 @@ def test_search(client, engine):
     assert (hits.keys, hits.missing, len(hits.scores[1])) == ([[3], []], [1], 0)
 
 
+def test_a_search_takes_one_filter_or_many(client, engine):
+    client.add_table(engine, "sold", {"dim": 1})
+    client.upsert(engine, "sold", [3], [[0]])
+    assert client.search(engine, "int64", [1, 0], within="sold").keys == [[3]]
+    assert client.search(engine, "int64", [1, 0], within=["int64"], without=["sold"]).keys == [[7]]
+
+
+@pytest.mark.parametrize(
+    ("candidates", "expected"),
+    [
+        ([3, 99, 7], [[3, np.nan, 1], [4, np.nan, 2]]),
+        (np.array([7]), [[1], [2]]),
+        (["7", "3"], [[1, 3], [2, 4]]),
+        ([[7, 3]], [[1, 3], [2, 4]]),
+        ([[], np.array([7, 3])], [[], [2, 4]]),
+        (np.array([[3], [7]]), [[3], [2]]),
+        ([], [[], []]),
+    ],
+)
+def test_candidates_are_one_list_or_one_for_each_query(client, engine, candidates, expected):
+    found = client.score(engine, "int64", [[1, 0], [0, 1]], candidates=candidates)
+    for scores, of_query in zip(found.scores, expected, strict=True):
+        np.testing.assert_array_equal(scores, np.array(of_query, np.float32), strict=True)
+
+
+def test_score(client, engine):
+    found = client.score(engine, "int64", query=[99, 7], candidates=[3], metric="cosine")
+    np.testing.assert_allclose(found.scores, [[np.nan], [11 / 5 / 5**0.5]], rtol=1e-6)
+    assert (found.engine, found.missing) == (engine, [0])
+    with pytest.raises(ValueError, match="dim, 4"):
+        client.score(engine, "int64", [1, 0, 0, 1], candidates=[3])
+    with pytest.raises(TypeError, match="not as str"):
+        client.score(engine, "int64", [1, 0], candidates="37")
+
+
 def test_threads_and_tasks_share_a_client(server, name):
     def write_and_read(key):
         client.upsert(name, "t", [key], [[key]])

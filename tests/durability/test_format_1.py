@@ -17,7 +17,13 @@ from tests.durability.helpers import (
 )
 from tests.support.server import Server
 
-EXPECTED = json.loads((HERE / "expected.json").read_text())
+
+def with_defaults(fields):
+    """A stored spec may lack a field, which then has its default."""
+    return {"admit_probability": 1} | fields if "when_full" in fields else fields
+
+
+EXPECTED = json.loads((HERE / "expected.json").read_text(), object_hook=with_defaults)
 
 
 def as_json(contents):

@@ -84,15 +84,19 @@ class Table:
 
     def search_and_check(self, live: np.ndarray, count: int, k: int, *, unit_rows: bool) -> None:
         queries = self.random.standard_normal((count, self.format.dim), np.float32)
-        scores, slots = self.executor.search(self.buffer, live, queries, k, unit_rows=unit_rows)
         rows = exact_values(self.format, self.stored[: len(live)])
         if unit_rows:
             norms = np.linalg.norm(rows, axis=1, keepdims=True)
             rows /= np.where(norms > 0, norms, 1)
         expected = np.where(live, queries @ rows.T, -np.inf)
-        np.testing.assert_allclose(scores, -np.sort(-expected)[:, :k], rtol=1e-4, atol=1e-4)
-        np.testing.assert_allclose(scores, np.take_along_axis(expected, slots, 1), 1e-4, 1e-4)
-        assert all(len(set(best)) == k for best in slots.tolist())
+        listed = np.flatnonzero(live).astype(np.int32)
+        for scores, slots in (
+            self.executor.search(self.buffer, live, queries, k, unit_rows=unit_rows),
+            self.executor.search_slots(self.buffer, listed, queries, k, unit_rows=unit_rows),
+        ):
+            np.testing.assert_allclose(scores, -np.sort(-expected)[:, :k], rtol=1e-4, atol=1e-4)
+            np.testing.assert_allclose(scores, np.take_along_axis(expected, slots, 1), 1e-4, 1e-4)
+            assert all(len(set(best)) == k for best in slots.tolist())
 
 
 @pytest.fixture(params=FORMATS, ids=lambda each: f"{each.dtype}x{each.dim}")
@@ -245,6 +249,13 @@ def test_search_is_exact_among_live_rows(table, unit_rows):
 def test_search_covers_a_full_buffer(executor, k):
     table = Table(executor, PLAIN, 1024 * 3)
     table.search_and_check(table.random.random(table.rows) < 0.9, 5, k, unit_rows=False)
+    executor.free(table.buffer)
+
+
+def test_search_joins_many_blocks_of_listed_rows(executor):
+    table = Table(executor, RowFormat("float32", 2048), 2100)
+    live = table.random.random(table.rows) < 0.9
+    table.search_and_check(live, 2, 700, unit_rows=True)
     executor.free(table.buffer)
 
 

@@ -25,7 +25,7 @@ def needed_scope(method, path):
     """The rule as the docs state it. A new route is admin's unless it only describes."""
     if path.endswith("/update"):
         return "write"
-    reads = path.endswith(("/lookup", "/search", "/infer"))
+    reads = path.endswith(("/lookup", "/search", "/score", "/infer"))
     return "read" if reads or (method == "GET" and not path.endswith("/export")) else "admin"
 
 

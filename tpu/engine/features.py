@@ -69,6 +69,18 @@ class Feature:
             ignored = absent | ignored if len(ignored) else absent
         return missing, ignored
 
+    def has_a_key(self, missing: Int64s) -> Mask:
+        """Which output rows are left with a key that is neither skipped nor padding."""
+        absent = np.zeros(len(self.keys), np.bool_)
+        absent[missing] = True
+        ignored = self.sort_out(absent)[1]
+        counted = ~ignored if len(ignored) else np.ones(len(absent), np.bool_)
+        if self.lengths is None:
+            return counted
+        so_far, ends = np.append(0, counted.cumsum()), self.lengths.cumsum()
+        has_key: Mask = so_far[ends] > so_far[ends - self.lengths]
+        return has_key
+
     def _check_index_keys(self, rows: int) -> None:
         padding = 0 if self.padding_key is None else int(self.padding_key.words[0])
         if not -1 <= padding < rows:

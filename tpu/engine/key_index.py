@@ -1,5 +1,6 @@
 """Keys to slots, in host RAM. Keys never reach a device."""
 
+import itertools
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from tpu.native import FEW_KEYS, short_if_small
 Element = TypeVar("Element", bound=np.generic)
 
 _MAX_LOAD = 0.7
+_editions = itertools.count()
 _find = short_if_small(index_kernels.find, 3, FEW_KEYS)
 _stamp = short_if_small(index_kernels.stamp, 1, FEW_KEYS)
 
@@ -51,6 +53,7 @@ class DenseIndex:
 
     def __init__(self, rows: int) -> None:
         self.count = self.end = rows
+        self.edition = next(_editions)
 
     def find(self, keys: Keys) -> tuple[Slots, int]:
         return keys.words.astype(np.int32), 0
@@ -79,6 +82,8 @@ class HashIndex:
         self.count = 0
         self.end = 0
         """No slot from here on has been used."""
+        self.edition = next(_editions)
+        """Stands for this set of keys at these slots. No other index ever has the same."""
         self.times: Int64s = np.zeros(0, np.int64)
         """By slot, in microseconds. A free slot has 0."""
         self.latest_time = 0
@@ -148,6 +153,7 @@ class HashIndex:
         self.times[slots] = 0
         self._free.append(slots)
         self.count -= len(slots)
+        self.edition = next(_editions)
         self._live_text_bytes -= keys.text_bytes
 
     def free(self) -> None:
@@ -168,6 +174,7 @@ class HashIndex:
         else:
             words[slots] = keys.words
         self.count += len(keys)
+        self.edition = next(_editions)
         return slots
 
     def _take_slots(self, count: int) -> Slots:

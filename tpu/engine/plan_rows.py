@@ -19,6 +19,7 @@ from tpu.errors import Invalid, quoted
 
 # A key as sent and as grouped, its number, and its place in three masks.
 _KEY_BYTES = 8 + 8 + 4 + 3
+_random = np.random.default_rng()
 
 
 @dataclass
@@ -119,9 +120,12 @@ class TablePlan:
         stepped = self._mask(*self._of_features)
         absent = ~(self._kept | self._upserted | self._reset)
         (feature, values), *others = self._update.gradients
+        chance = self._table.spec.admit_probability
+        barred = absent.copy() if chance < 1 and absent.any() else None
         # One gradient for each key, as a coalesced sparse tensor has, is its own sum.
         if (
             not others
+            and barred is None
             and feature.lengths is None
             and feature.weights is None
             and not (feature.on_missing == "zeros" and absent.any())
@@ -140,6 +144,9 @@ class TablePlan:
             of_keys = targets[numbers]
             if feature.on_missing == "zeros":
                 of_keys[missing] = -1
+            elif barred is not None and feature.on_missing != "skip":
+                # A draw for each mention, so that n of them admit with chance 1 - (1 - p)^n.
+                barred[numbers[missing[_random.random(len(missing)) < chance]]] = False
             bags.add_gradients(
                 bags.COMBINER_CODES[feature.combiner],
                 np.ones(len(numbers), np.int32) if feature.lengths is None else feature.lengths,
@@ -150,6 +157,8 @@ class TablePlan:
                 sums,
                 reached,
             )
+        if barred is not None:
+            reached &= ~barred[stepped]
         stepped[stepped.nonzero()] = reached
         return stepped, _where(reached, sums)
 

@@ -22,6 +22,7 @@ NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 
 MaxRows = Annotated[int, Field(ge=1, lt=2**63)]
 TtlSeconds = Annotated[float, Field(gt=0, le=1e10)]
+AdmitProbability = Annotated[float, Field(gt=0, le=1)]
 WhenFull = Literal["error", "evict"]
 
 
@@ -56,6 +57,8 @@ class TableSpec(Model):
     """At `max_rows`, refuse the write or evict the least recently written rows."""
     ttl_seconds: TtlSeconds | None = None
     """A growing table's rows are deleted soon after this long without a write."""
+    admit_probability: AdmitProbability = 1.0
+    """The chance, each time that gradients name a missing key, that it gets a row."""
 
     @property
     def row_format(self) -> RowFormat:
@@ -87,8 +90,8 @@ class TableSpec(Model):
         if self.key == "index":
             if self.rows is None:
                 raise _refusal("rows", "an index table needs rows")
-            for name in ("max_rows", "ttl_seconds"):
-                if getattr(self, name) is not None:
+            for name in ("max_rows", "ttl_seconds", "admit_probability"):
+                if getattr(self, name) != TableSpec.model_fields[name].default:
                     raise _refusal(name, f"{name} is for growing tables, not for key 'index'")
         elif self.rows is not None:
             raise _refusal("rows", "rows is for key 'index'; bound a growing table with max_rows")

@@ -6,6 +6,7 @@ from typing import Any
 from tpu.arrays import Slots
 from tpu.engine.key_index import DenseIndex, HashIndex, KeyIndex
 from tpu.engine.magnitudes import Magnitudes
+from tpu.engine.selection import KeySet, Selections
 from tpu.engine.spec import TableSpec
 from tpu.engine.write_order import WriteOrder
 from tpu.executors.interface import Buffer, Executor
@@ -31,6 +32,8 @@ class RowStore(Resource):
             self.write_order = WriteOrder(self.index)
         else:
             self.index = DenseIndex(spec.rows)
+        self.key_set = KeySet(self.index, spec.key)
+        self.selections = Selections(self.key_set)
         self.scan_gate = ReadWriteLock()
         """Searches and copies read under this. The writer takes it before the catalog's lock,
         so that no lookup queues behind a writer that is waiting for a scan."""
@@ -43,6 +46,7 @@ class RowStore(Resource):
 
     def _free(self) -> None:
         self.executor.free(self.buffer)
+        del self.selections
         if isinstance(self.index, HashIndex):
             self.index.free()
 

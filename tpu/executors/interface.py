@@ -3,7 +3,7 @@
 An executor sees int32 slots, never keys. The caller has checked them: a slot is below its
 buffer's capacity, or negative for no row. Any thread may call any method, and commands take
 effect in the order in which they were issued. The caller never writes or frees a buffer while
-`read` or `search` is being called on it, but may `reserve` room in it meanwhile.
+`read` or a search is being called on it, but may `reserve` room in it meanwhile.
 """
 
 from abc import ABC, abstractmethod
@@ -15,12 +15,15 @@ import numpy as np
 
 from tpu.arrays import Floats, Int32s, Int64s, Mask, Slots, Stored
 from tpu.executors.memory import Growth, MemoryBudget
+from tpu.executors.products import block_scores
 from tpu.executors.row_format import RowFormat
+from tpu.executors.top_k import EVERY_ROW, TopK
 
 Placement: TypeAlias = Literal["host", "device"]
 
 MAX_SLOTS = 2**31 - 2**27
 """Leaves int32 room above the last slot, for padding."""
+_NUMBERS_GATHERED = 1 << 20
 
 
 class Buffer:
@@ -100,6 +103,8 @@ class StepProgram:
 class Executor(ABC, Generic[BufferType]):
     placement: Placement
     memory: MemoryBudget
+    scan_share: float
+    """Past this share of a table's slots, `search` is faster than `search_slots`."""
 
     @abstractmethod
     def allocate(self, row_format: RowFormat, rows: int, *, served: bool = True) -> BufferType:
@@ -170,6 +175,18 @@ class Executor(ABC, Generic[BufferType]):
         row's norm, and is 0 for a zero row. Sums are in float32, and the caller leaves out of
         `live` any row with which one could overflow, by its `RowFormat.magnitudes`.
         """
+
+    def search_slots(
+        self, buffer: BufferType, slots: Slots, queries: Floats, k: int, *, unit_rows: bool
+    ) -> tuple[Floats, Slots]:
+        """As `search`, among these rows, in time that follows their number."""
+        best, columns = TopK(len(queries), k), np.ascontiguousarray(queries.T)
+        size = _NUMBERS_GATHERED // max(queries.shape) + 1
+        for first in range(0, len(slots), size):
+            rows = buffer.format.decode(self.gather(buffer, slots[first : first + size]))
+            best.add_block(block_scores(rows, columns, unit_rows=unit_rows), first, EVERY_ROW)
+        scores, positions = best.best_first()
+        return scores, slots[positions]
 
     @abstractmethod
     def describe(self) -> str:

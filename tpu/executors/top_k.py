@@ -5,6 +5,7 @@ import numpy as np
 from tpu.arrays import Floats, Mask, Slots
 from tpu.native import INT, inline, kernel, reads, writes
 
+EVERY_ROW = np.empty(0, np.bool_)
 _SCORES_AT_ONCE = 64
 
 
@@ -16,7 +17,10 @@ class TopK:
         self._slots = np.full((queries, k), -1, np.int32)
 
     def add_block(self, scores: Floats, first_slot: int, live: Mask) -> None:
-        """Takes `[rows, queries]` scores of consecutive slots. `live` covers the whole table."""
+        """Takes `[rows, queries]` scores of consecutive slots. `live` covers the whole table.
+
+        With `EVERY_ROW` for it, the slots may be positions in a list.
+        """
         _add_block(self._scores, self._slots, scores, first_slot, live)
 
     def add_candidates(self, scores: Floats, slots: Slots) -> None:
@@ -66,7 +70,7 @@ def _add_block(best: Floats, slots: Slots, scores: Floats, first_slot: int, live
         if _none_higher(flat_scores, first * queries, flat_worst, (end - first) * queries):
             continue
         for row in range(first, end):
-            if not live[first_slot + row]:
+            if len(live) and not live[first_slot + row]:
                 continue
             for query in range(queries):
                 if not scores[row, query] <= worst[0, query]:

@@ -1,4 +1,4 @@
-"""Lookups, updates and searches."""
+"""Lookups, updates, searches and scores."""
 
 from functools import partial
 
@@ -6,15 +6,25 @@ from fastapi import APIRouter, Response
 
 from app.api import schemas
 from app.api.auth import Scope
-from app.api.binding import bind_lookup, bind_search
+from app.api.binding import bind_lookup
 from app.api.context import Context
 from app.api.encodings import Encoding, negotiate
 from app.api.exchange import SMALL_BODY_BYTES, Exchange
 from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
-from app.api.requests import LookupRequest, Request, SearchRequest, UpdateRequest, decode_request
+from app.api.queries import bind_search
+from app.api.requests import (
+    LookupRequest,
+    Queries,
+    Request,
+    ScoreRequest,
+    SearchRequest,
+    UpdateRequest,
+    decode_request,
+)
 from app.api.results import encode_found, encode_hits
 from app.api.routes.engines import EngineName
 from app.api.routing import Call, ReadCall, Sent, WriteCall
+from app.api.scoring import Scoring
 from app.api.updates import Update
 from tpu.engine.search import Search
 from tpu.engine.search import search as search_table
@@ -78,9 +88,7 @@ async def _serve_lookup(context: Context, exchange: Exchange, engine: str) -> No
 async def _look_up_in_turn(context: Context, exchange: Exchange, engine: str, body: bytes) -> bytes:
     encoding, reply_encoding = negotiate(exchange.headers)
     request = await _decode(LookupRequest, body, encoding, context)
-    deadline = _deadline(request, exchange)
-    if request.min_version:
-        await context.reads.reach(request.min_version, exchange, deadline)
+    deadline = await _reach_version(request, context, exchange)
     return await context.reads.look_up(
         exchange,
         engine,
@@ -108,9 +116,7 @@ async def _serve_search(context: Context, exchange: Exchange, engine: str) -> No
     Call(context, exchange).refuse_parameters()
     encoding, reply_encoding = negotiate(exchange.headers)
     request = await _decode(SearchRequest, await exchange.body(), encoding, context)
-    deadline = _deadline(request, exchange)
-    if request.min_version:
-        await context.reads.reach(request.min_version, exchange, deadline)
+    deadline = await _reach_version(request, context, exchange)
 
     def bind(state: EngineState) -> Search:
         bound = bind_search(request, encoding, context.settings, state)
@@ -127,6 +133,45 @@ async def _serve_search(context: Context, exchange: Exchange, engine: str) -> No
     await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
 
 
+@router.post(
+    "/v1/engines/{engine}/score",
+    response_model=schemas.Scored,
+    openapi_extra=takes(
+        ScoreRequest, {"table": "items", "vectors": [[1.0, 0.0]], "candidates": [[7, 3, 9]]}
+    ),
+)
+async def score(call: ReadCall, engine: EngineName) -> Response:
+    """A score for each candidate, in the order sent. One that has no row scores null."""
+    await _serve_score(call.context, call.exchange, engine)
+    return Sent()
+
+
+async def _serve_score(context: Context, exchange: Exchange, engine: str) -> None:
+    context.guard.check(Scope.READ, exchange.headers)
+    Call(context, exchange).refuse_parameters()
+    encoding, reply_encoding = negotiate(exchange.headers)
+    body, reads = await exchange.body(), context.reads
+    request = await _decode(ScoreRequest, body, encoding, context)
+    deadline = await _reach_version(request, context, exchange)
+    scoring = Scoring(request, encoding, context.settings)
+    found = await reads.look_up(
+        exchange,
+        engine,
+        scoring.bind,
+        lambda found: found,
+        small_body=len(body) <= SMALL_BODY_BYTES and scoring.has_few_lists(),
+        as_text=False,
+        deadline=deadline,
+    )
+    finish = partial(scoring.reply, found, reply_encoding)
+    if scoring.is_small:
+        reply = finish()
+    else:
+        exchange.admit(scoring.reply_bytes + sum(out.values.nbytes for out in found.outputs))
+        reply = await reads.run(finish, deadline, reads.search_threads)
+    await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
+
+
 async def _decode(
     kind: type[Request], body: bytes, encoding: Encoding, context: Context
 ) -> Request:
@@ -135,9 +180,20 @@ async def _decode(
     return await context.reads.run(lambda: decode_request(kind, body, encoding, context.settings))
 
 
-def _deadline(request: LookupRequest | SearchRequest, exchange: Exchange) -> float | None:
-    return None if request.timeout_ms is None else exchange.began + request.timeout_ms / 1000
+async def _reach_version(
+    request: LookupRequest | Queries, context: Context, exchange: Exchange
+) -> float | None:
+    """Gives the request's deadline."""
+    deadline = None if request.timeout_ms is None else exchange.began + request.timeout_ms / 1000
+    if request.min_version:
+        await context.reads.reach(request.min_version, exchange, deadline)
+    return deadline
 
 
-DIRECT = {"lookup": _serve_lookup, "update": _serve_update, "search": _serve_search}
+DIRECT = {
+    "lookup": _serve_lookup,
+    "update": _serve_update,
+    "search": _serve_search,
+    "score": _serve_score,
+}
 """The gateway calls these itself, by the last step of their paths."""

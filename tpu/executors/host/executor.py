@@ -11,8 +11,10 @@ from tpu.executors.extreme_rows import SplitPool, note_extreme_rows
 from tpu.executors.host import direct, kernels
 from tpu.executors.host.buffer import HAS_EXTREME_ROWS, HostBuffer, layout_of_block
 from tpu.executors.host.fusion import fused
+from tpu.executors.host.search import FEW_QUERIES, search_in_place
 from tpu.executors.interface import Executor, Gather, Pending, Pool, Read, Stepped, StepProgram
 from tpu.executors.memory import Growth, MemoryBudget
+from tpu.executors.products import block_scores
 from tpu.executors.row_format import RowFormat
 from tpu.executors.top_k import TopK
 from tpu.native import FEW_BYTES, short_if_small
@@ -28,6 +30,7 @@ _scatter = short_if_small(kernels.scatter, 2, FEW_BYTES)
 
 class HostExecutor(Executor[HostBuffer]):
     placement = "host"
+    scan_share = 0.7
 
     def __init__(self, memory: MemoryBudget, threads: int) -> None:
         self.memory = memory
@@ -138,13 +141,16 @@ class HostExecutor(Executor[HostBuffer]):
         best = TopK(len(queries), k)
         columns = np.ascontiguousarray(queries.T)
         for first_slot, stored in buffer.blocks(len(live), _SEARCH_BLOCK // max(queries.shape) + 1):
-            rows = buffer.format.decode(stored)
-            with np.errstate(all="ignore"):
-                scores = rows @ columns
-            if unit_rows:
-                kernels.divide_by_row_norms(rows, scores)
+            scores = block_scores(buffer.format.decode(stored), columns, unit_rows=unit_rows)
             best.add_block(scores, first_slot, live)
         return best.best_first()
+
+    def search_slots(
+        self, buffer: HostBuffer, slots: Slots, queries: Floats, k: int, *, unit_rows: bool
+    ) -> tuple[Floats, Slots]:
+        if buffer.format.dtype != "float32" or len(queries) > FEW_QUERIES:
+            return super().search_slots(buffer, slots, queries, k, unit_rows=unit_rows)
+        return search_in_place(buffer, slots, queries, k, unit_rows, self._helpers, self._threads)
 
     def describe(self) -> str:
         return f"host: NumPy and Numba on {self._threads} thread(s)"

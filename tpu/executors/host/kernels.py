@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -31,7 +30,7 @@ from tpu.native import (
 FLOAT32, BFLOAT16, FLOAT16, INT8 = range(4)
 DTYPE_CODES = {"float32": FLOAT32, "bfloat16": BFLOAT16, "float16": FLOAT16, "int8": INT8}
 
-_ROWS_AHEAD = 32
+ROWS_AHEAD = 32
 _PAGE_BYTES = 4096
 _KEYS_IN_SHARE = 1024
 # About 0.1 ms, which is twice what waking a sleeping thread takes.
@@ -68,7 +67,7 @@ def prefetch_row(layout: Int64s, geometry: Geometry, slots: Slots, at: int) -> N
 @inline
 def begin(layout: Int64s, slots: Slots) -> Geometry:
     geometry = layout[SHIFT], layout[ROW_BYTES]
-    for at in range(min(_ROWS_AHEAD, len(slots))):
+    for at in range(min(ROWS_AHEAD, len(slots))):
         prefetch_row(layout, geometry, slots, at)
     return geometry
 
@@ -77,7 +76,7 @@ def begin(layout: Int64s, slots: Slots) -> Geometry:
 def gather(layout: Int64s, slots: Slots, out: Bytes) -> None:
     geometry, row_bytes = begin(layout, slots), layout[ROW_BYTES]
     for at in range(len(slots)):
-        prefetch_row(layout, geometry, slots, at + _ROWS_AHEAD)
+        prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
         if slots[at] < 0:
             out[at] = 0
         else:
@@ -89,7 +88,7 @@ def gather(layout: Int64s, slots: Slots, out: Bytes) -> None:
 def scatter(layout: Int64s, slots: Slots, rows: Bytes) -> None:
     geometry, row_bytes = begin(layout, slots), layout[ROW_BYTES]
     for at in range(len(slots)):
-        prefetch_row(layout, geometry, slots, at + _ROWS_AHEAD)
+        prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
         row = row_address(layout, geometry, slots[at])
         copy_bytes(row, address_of(rows) + at * row_bytes, row_bytes)
 
@@ -174,7 +173,7 @@ def _pool(
             out[bag, column] = zero
         total = address_of(out) + bag * dim * 4
         for _ in range(lengths[bag]):
-            prefetch_row(layout, geometry, slots, at + _ROWS_AHEAD)
+            prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
             slot = slots[np.uint64(at)]
             weight = weights[np.uint64(at)] if len(weights) else np.float32(1)
             at += 1
@@ -263,23 +262,3 @@ def pool_together(
         if not leads and fetch_add(address_of(begun), 0) != pools:
             break
     return False
-
-
-def _square_of(rows: Floats, row: int) -> float:
-    square = 0.0
-    for column in range(rows.shape[1]):
-        square += np.float64(rows[row, column]) * np.float64(rows[row, column])
-    return square
-
-
-# LLVM must reorder a sum to vectorise it.
-_reordered_square_of = numba.njit(_square_of, fastmath={"reassoc", "contract"}, _nrt=False)
-
-
-@kernel(reads("float32", 2), writes("float32", 2))
-def divide_by_row_norms(rows: Floats, scores: Floats) -> None:
-    for row in range(len(rows)):
-        square = _reordered_square_of(rows, row)
-        inverse = 1 / np.sqrt(square) if square else 0.0
-        for query in range(scores.shape[1]):
-            scores[row, query] *= inverse

@@ -33,6 +33,7 @@ class XlaExecutor(Executor[XlaBuffer]):
         self.memory = memory
         self.sharded_device = device
         self.tuning = tuning
+        self.scan_share = tuning.scan_share
         self._chips = device.clique.size
         self._workspace = Workspace(device, tuning)
         self._stepper = Stepper(device, tuning)

@@ -34,6 +34,8 @@ class Tuning:
     search_buckets: tuple[SearchBucket, ...]
     top_k_buckets: tuple[int, ...]
     """For a larger `k`, the host selects from all the block's scores, which on CPU is faster."""
+    scan_share: float = 1 / 64
+    """A search among fewer of a table's rows fetches those, and scores them on the host."""
 
 
 def bucket_for(size: int, buckets: Sequence[int]) -> int:
@@ -67,6 +69,7 @@ TUNINGS = {
         reply_sizes=_fourfold(1 << 13, 1 << 21),
         search_buckets=(SearchBucket(1, 1 << 17, 1 << 13), SearchBucket(64, 1 << 14, 1 << 14)),
         top_k_buckets=(),
+        scan_share=1 / 8,
     ),
     "gpu": Tuning(
         whole_lines=False,
