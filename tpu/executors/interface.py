@@ -15,7 +15,7 @@ import numpy as np
 
 from tpu.arrays import Floats, Int32s, Int64s, Mask, Slots, Stored
 from tpu.executors.memory import Growth, MemoryBudget
-from tpu.executors.products import block_scores
+from tpu.executors.products import FEW_QUERIES, block_scores, few_scores
 from tpu.executors.row_format import RowFormat
 from tpu.executors.top_k import EVERY_ROW, TopK
 
@@ -180,11 +180,12 @@ class Executor(ABC, Generic[BufferType]):
         self, buffer: BufferType, slots: Slots, queries: Floats, k: int, *, unit_rows: bool
     ) -> tuple[Floats, Slots]:
         """As `search`, among these rows, in time that follows their number."""
-        best, columns = TopK(len(queries), k), np.ascontiguousarray(queries.T)
+        best, queries = TopK(len(queries), k), np.ascontiguousarray(queries)
+        score = few_scores if len(queries) <= FEW_QUERIES else block_scores
         size = _NUMBERS_GATHERED // max(queries.shape) + 1
         for first in range(0, len(slots), size):
             rows = buffer.format.decode(self.gather(buffer, slots[first : first + size]))
-            best.add_block(block_scores(rows, columns, unit_rows=unit_rows), first, EVERY_ROW)
+            best.add_block(score(np.ascontiguousarray(rows), queries, unit_rows), first, EVERY_ROW)
         scores, positions = best.best_first()
         return scores, slots[positions]
 

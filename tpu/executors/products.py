@@ -8,7 +8,10 @@ import numba
 import numpy as np
 
 from tpu.arrays import Floats
-from tpu.native import inline, kernel, reads, writes
+from tpu.native import BOOL, inline, kernel, reads, writes
+
+FEW_QUERIES = 16
+"""Up to these, a plain loop is as fast as BLAS."""
 
 
 def _sum_of_products(kind: Any) -> Callable[[Floats, Floats], float]:
@@ -34,10 +37,26 @@ def inverse_norm(row: Floats) -> float:
     return 1 / math.sqrt(square) if square else 0.0
 
 
-def block_scores(rows: Floats, columns: Floats, *, unit_rows: bool) -> Floats:
-    """`[rows, queries]`, from queries as contiguous columns."""
+@inline
+def score_row(row: Floats, queries: Floats, unit_rows: bool, out: Floats) -> None:
+    factor = inverse_norm(row) if unit_rows else 1.0
+    for query in range(len(queries)):
+        out[query] = dot(row, queries[query]) * factor
+
+
+@kernel(reads("float32", 2), reads("float32", 2), BOOL)
+def few_scores(rows: Floats, queries: Floats, unit_rows: bool) -> Floats:
+    """As `block_scores`, for `FEW_QUERIES`. BLAS's threads would contend with a device's."""
+    scores = np.empty((len(rows), len(queries)), np.float32)
+    for at in range(len(rows)):
+        score_row(rows[at], queries, unit_rows, scores[at])
+    return scores
+
+
+def block_scores(rows: Floats, queries: Floats, unit_rows: bool) -> Floats:
+    """`[rows, queries]`"""
     with np.errstate(all="ignore"):
-        scores: Floats = rows @ columns
+        scores: Floats = rows @ np.ascontiguousarray(queries.T)
     if unit_rows:
         _divide_by_row_norms(rows, scores)
     return scores

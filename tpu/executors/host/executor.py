@@ -11,10 +11,10 @@ from tpu.executors.extreme_rows import SplitPool, note_extreme_rows
 from tpu.executors.host import direct, kernels
 from tpu.executors.host.buffer import HAS_EXTREME_ROWS, HostBuffer, layout_of_block
 from tpu.executors.host.fusion import fused
-from tpu.executors.host.search import FEW_QUERIES, search_in_place
+from tpu.executors.host.search import search_in_place
 from tpu.executors.interface import Executor, Gather, Pending, Pool, Read, Stepped, StepProgram
 from tpu.executors.memory import Growth, MemoryBudget
-from tpu.executors.products import block_scores
+from tpu.executors.products import FEW_QUERIES, block_scores
 from tpu.executors.row_format import RowFormat
 from tpu.executors.top_k import TopK
 from tpu.native import FEW_BYTES, short_if_small
@@ -139,9 +139,8 @@ class HostExecutor(Executor[HostBuffer]):
         self, buffer: HostBuffer, live: Mask, queries: Floats, k: int, *, unit_rows: bool
     ) -> tuple[Floats, Slots]:
         best = TopK(len(queries), k)
-        columns = np.ascontiguousarray(queries.T)
         for first_slot, stored in buffer.blocks(len(live), _SEARCH_BLOCK // max(queries.shape) + 1):
-            scores = block_scores(buffer.format.decode(stored), columns, unit_rows=unit_rows)
+            scores = block_scores(buffer.format.decode(stored), queries, unit_rows)
             best.add_block(scores, first_slot, live)
         return best.best_first()
 

@@ -8,11 +8,10 @@ import numpy as np
 from tpu.arrays import Floats, Int64s, Slots
 from tpu.executors.host.buffer import HostBuffer
 from tpu.executors.host.kernels import ROWS_AHEAD, begin, prefetch_row, row_address
-from tpu.executors.products import dot, inverse_norm
+from tpu.executors.products import score_row
 from tpu.executors.top_k import EVERY_ROW, TopK
 from tpu.native import BOOL, array_at, kernel, reads, writes
 
-FEW_QUERIES = 16
 _BLOCK_BYTES = 4 << 20
 
 
@@ -53,6 +52,4 @@ def _score(layout: Int64s, slots: Slots, queries: Floats, unit_rows: bool, out: 
     for at in range(len(slots)):
         prefetch_row(layout, geometry, slots, at + ROWS_AHEAD)
         row = array_at(row_address(layout, geometry, slots[at]), queries.shape[1], np.float32)
-        factor = inverse_norm(row) if unit_rows else 1.0
-        for query in range(len(queries)):
-            out[at, query] = dot(row, queries[query]) * factor
+        score_row(row, queries, unit_rows, out[at])
