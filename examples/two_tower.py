@@ -3,9 +3,9 @@
     tpu-embed serve &
     python examples/two_tower.py
 
-Each step looks up a batch's rows, differentiates the loss with respect to both those rows and the
-dense layers, and sends the rows' gradients back. The server steps the tables with their own
-optimizer. The trainer never holds a table, so the tables can outgrow it.
+Each step pulls a batch's rows, differentiates the loss with respect to both those rows and the
+dense layers, and pushes the rows' gradients back. Keys stay outside `jit`. The server steps the
+tables with their own optimizer. The trainer never holds a table, so the tables can outgrow it.
 
 The clicks are synthetic: users and items each belong to a genre, and users click within their own.
 """
@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from tpu_embedding_client import Client, Feature
+from tpu_embedding_client.training import ServerTables
 
 USERS, ITEMS, GENRES = 200, 400, 10
 DIM, HIDDEN, BATCH = 8, 32, 128
@@ -63,17 +64,15 @@ def step(dense, rows):
     return loss, jax.tree.map(lambda x, g: x - DENSE_LEARNING_RATE * g, dense, of_dense), of_rows
 
 
-def train(client, engine, dense, random, steps):
+def train(tables, dense, random, steps):
     for number in range(1, steps + 1):
         users = random.integers(USERS, size=BATCH)
         features = user_features(random, users)
         features["item"] = Feature(clicks(random, users), table="items")
-        found = client.lookup_features(engine, features)
-        loss, dense, of_rows = step(dense, found.values)
+        pulled = tables.pull(features)
+        loss, dense, of_rows = step(dense, pulled.values)
         # One atomic step. "history" and "item" share a table, and their gradients are summed.
-        client.update(
-            found.engine, gradients={name: (features[name], of_rows[name]) for name in features}
-        )
+        tables.push(pulled, of_rows)
         if number % 50 == 0:
             print(f"step {number}: loss {loss:.3f}")
     return dense
@@ -101,7 +100,7 @@ def main(arguments=None):
     with Client() as client:
         client.create_engine(given.engine, TABLES)
         before = precision(client, given.engine, dense, random)
-        dense = train(client, given.engine, dense, random, given.steps)
+        dense = train(ServerTables(client, given.engine), dense, random, given.steps)
         after = precision(client, given.engine, dense, random)
     print(f"Recommendations in the user's genre: {before:.0%} before training, {after:.0%} after")
 

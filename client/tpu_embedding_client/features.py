@@ -1,6 +1,7 @@
 """Keys of one table, perhaps in bags: what lookups, gradients and searches take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,7 @@ from .arrays import (
 from .options import Combiner, OnMissing
 
 _MOST_LENGTH = 2**31 - 1
+_ARRAYS = {"keys", "lengths", "weights"}
 
 
 class Feature:
@@ -76,6 +78,23 @@ class Feature:
 
 def as_feature(feature: Feature | Keys) -> Feature:
     return feature if isinstance(feature, Feature) else Feature(feature)
+
+
+def joined(features: Sequence[Feature], table: str) -> Feature:
+    """The output rows of all, in order. They must have the same `settings_of`."""
+    whole = copy(features[0])
+    whole.output_rows = sum(feature.output_rows for feature in features)
+    whole.fields = whole.fields | {"table": table}
+    for name in _ARRAYS & whole.fields.keys():
+        parts: list[Any] = [feature.fields[name] for feature in features]
+        is_packed = all(isinstance(part, memoryview) for part in parts)
+        whole.fields[name] = b"".join(parts) if is_packed else list(chain.from_iterable(parts))
+    return whole
+
+
+def settings_of(feature: Feature) -> Hashable:
+    """All of it but the contents of its arrays."""
+    return tuple((name, name in _ARRAYS or value) for name, value in feature.fields.items())
 
 
 def without_none(**fields: object) -> dict[str, object]:

@@ -9,10 +9,12 @@ from tests.support.server import Server
 
 BUILT = Path(os.environ["WHEEL_VENVS"])
 READ_WITH_THE_CLIENT = """
-import asyncio, importlib.resources, importlib.util
+import asyncio, importlib.metadata, importlib.resources, importlib.util
 from tpu_embedding_client import AsyncClient, Client
+from tpu_embedding_client.training import ServerTables
 
-assert not any(map(importlib.util.find_spec, ["jax", "app", "tpu"]))
+assert not any(map(importlib.util.find_spec, ["jax", "torch", "app", "tpu"]))
+assert "torch" in importlib.metadata.metadata("tpu-embedding-client").get_all("Provides-Extra")
 assert importlib.resources.files("tpu_embedding_client").joinpath("py.typed").is_file()
 
 async def read():
@@ -21,6 +23,7 @@ async def read():
 
 with Client() as client:
     client.upsert("words", "glove", ["jack"], [[5, 6]])
+    assert ServerTables(client, "words").pull({"glove": ["jack"]}).missing == {"glove": []}
 print(asyncio.run(read()).tolist())
 """
 

@@ -4,7 +4,8 @@ from typing import assert_type
 
 import numpy as np
 from numpy.typing import NDArray
-from tpu_embedding_client import AsyncClient, Client, Engine, Feature, Imported
+from tpu_embedding_client import AsyncClient, Client, Engine, Feature, Imported, Updated
+from tpu_embedding_client.training import ServerTables
 
 
 def blocking(client: Client) -> None:
@@ -14,6 +15,12 @@ def blocking(client: Client) -> None:
     client.update("e", gradients={"t": (Feature(bags=[[1], []]), np.ones((2, 2)))})
     client.lookup("e", "t", [1.5])  # type: ignore[list-item]
     client.import_table("e", "t", "a.npy", mode="append")  # type: ignore[arg-type]
+
+
+def training(tables: ServerTables) -> None:
+    pulled = tables.prefetch({"t": ["a"]}).result()
+    assert_type(pulled.values["t"], NDArray[np.float32])
+    assert_type(tables.push(pulled, pulled.values), Updated | None)
 
 
 async def awaiting(client: AsyncClient) -> None:
