@@ -6,12 +6,9 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from tests.api.support import Api, random_rows
-from tests.support.server import Server
 
 ROWS, DIM, BAGS = 60, 8, 16
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
-# PyTorch warns about its own sparse tensors.
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks:UserWarning")
 
 OPTIMIZERS = {
     "sgd": ({"type": "sgd"}, torch.optim.SGD, {}),
@@ -37,19 +34,12 @@ POOLINGS = {
 }
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    env = {"JAX_NUMPY_DTYPE_PROMOTION": "strict", "JAX_NUMPY_RANK_PROMOTION": "raise"}
-    with Server(tmp_path_factory.mktemp("pytorch") / "data", devices=2, env=env) as running:
-        yield running
+@pytest.fixture
+def api(server, placement):
+    return Api(server, "packed", placement)
 
 
-@pytest.fixture(params=["host", "device"])
-def api(server, request):
-    return Api(server, "packed", request.param)
-
-
-def twins(api, random, **spec):
+def table_and_weight(api, random, **spec):
     rows = random_rows(random, ROWS, DIM)
     table = api.create(t={"dim": DIM} | spec)
     table.upsert(range(ROWS), rows)
@@ -82,7 +72,7 @@ def pooled(weight, feature):
 @pytest.mark.parametrize("pooling", POOLINGS)
 def test_pooling_equals_embedding_bag(api, pooling):
     random = np.random.default_rng(1)
-    table, weight = twins(api, random)
+    table, weight = table_and_weight(api, random)
     for _ in range(10):
         feature = ragged(random, POOLINGS[pooling])
         np.testing.assert_allclose(table.rows(**feature), pooled(weight, feature).tolist(), **CLOSE)
@@ -92,7 +82,7 @@ def test_pooling_equals_embedding_bag(api, pooling):
 def test_training_equals_torch_optim(api, name):
     """Two features share the table, and the learning rate follows a schedule."""
     random, (ours, theirs, options) = np.random.default_rng(2), OPTIMIZERS[name]
-    table, weight = twins(api, random, optimizer=ours | {"learning_rate": 0.05})
+    table, weight = table_and_weight(api, random, optimizer=ours | {"learning_rate": 0.05})
     optimizer, poolings = theirs([weight], lr=0.05, **options), list(POOLINGS.values())
     for step in range(30):
         rate = 0.05 if step < 15 else 0.02
