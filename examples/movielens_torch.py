@@ -111,6 +111,8 @@ def main(arguments=None):
             )
         except ValueError as error:
             parser.error(f"{file.name} does not hold userId, movieId and rating: {error}")
+    if not len(columns[0]) or min(columns[0].min(), columns[1].min()) < 0:
+        parser.error(f"{file.name} must hold a rating or more, and no negative id.")
     keys = {"users": np.unique(columns[0]), "films": np.unique(columns[1])}
     batches = list(batches_of(*columns, given.steps))
 

@@ -46,7 +46,6 @@ class ServerTables:
             raise TypeError(f"Training takes a Client, not {type(client).__name__}.")
         self.client, self.engine = client, engine
         self._frozen: set[str] = set()
-        self._fetchers = ThreadPoolExecutor(4, thread_name_prefix="embedding-prefetch")
 
     def pull(self, features: Mapping[str, Keys | Feature]) -> Pulled:
         """One lookup."""
@@ -56,7 +55,11 @@ class ServerTables:
 
     def prefetch(self, features: Mapping[str, Keys | Feature]) -> Future[Pulled]:
         """`pull`, on another thread. Its rows may lack the pushes that end after this call."""
-        return self._fetchers.submit(self.pull, _encoded(features))
+        # A thread of its own: a standing pool would need closing, and would hang after a fork.
+        fetcher = ThreadPoolExecutor(1, "embedding-prefetch")
+        pulled = fetcher.submit(self.pull, _encoded(features))
+        fetcher.shutdown(wait=False)
+        return pulled
 
     def push(
         self,
