@@ -9,6 +9,7 @@ NAMES = (
     "kernels",
     "retrieval",
     "writes",
+    "training",
     "durability",
     "files",
     "interfaces",

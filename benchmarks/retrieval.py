@@ -124,6 +124,10 @@ def compare_scores(server, redis_port, keys):
             work = f"Scoring {size:,} candidates of {len(keys) // 10**6}M"
             target = ">= 10x" if size == CANDIDATES else ""
             row(work, *(1 / each for each in in_turns(*timers)), "/s", target, beside="redis-py")
+            if size == CANDIDATES:
+                timers[0] = partial(median_seconds, lambda _: client.lookup("e", "t", keys[:1]))
+                rates = (1 / each for each in in_turns(*timers))
+                row("  a lookup of one key, as the ceiling", *rates, "/s", beside="redis-py")
 
 
 def admission():

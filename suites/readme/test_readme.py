@@ -13,8 +13,9 @@ import pytest
 
 from tests.support.server import ROOT, wait_until
 
+# suites/pytorch runs the diff.
 START, CURL, REPLY, COMMANDS, PYTHON = re.findall(
-    r"```\w+\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
+    r"```(?!diff)\w+\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
 )
 
 
