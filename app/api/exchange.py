@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import io
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from starlette.types import Receive, Scope, Send
 
@@ -108,15 +108,7 @@ class Exchange:
             self._admission.leave(self._held)
 
     def content_encoding(self, *readable: str) -> str | None:
-        """None for a plain body. Any encoding that is not `readable` is refused."""
-        sent = self.headers.get(b"content-encoding", b"").decode("latin-1").lower()
-        if sent in ("", "identity"):
-            return None
-        if sent not in readable:
-            remedy = " or ".join(["without compression", *(f"as {name}" for name in readable)])
-            message = f"The body is compressed with {quoted(sent)}. Send it {remedy}."
-            raise UnreadEncoding("unsupported_encoding", message, "Content-Encoding")
-        return sent
+        return content_encoding(self.headers, *readable)
 
     async def body(self) -> bytes:
         """A body that arrives in one piece takes no place in the queue."""
@@ -232,6 +224,18 @@ class Exchange:
         if message["type"] != "http.request":
             raise Disconnected
         return message["body"], message["more_body"]
+
+
+def content_encoding(headers: Mapping[bytes, bytes], *readable: str) -> str | None:
+    """None for a plain body. Any encoding that is not `readable` is refused."""
+    sent = headers.get(b"content-encoding", b"").decode("latin-1").lower()
+    if sent in ("", "identity"):
+        return None
+    if sent not in readable:
+        remedy = " or ".join(["without compression", *(f"as {name}" for name in readable)])
+        message = f"The body is compressed with {quoted(sent)}. Send it {remedy}."
+        raise UnreadEncoding("unsupported_encoding", message, "Content-Encoding")
+    return sent
 
 
 def _too_large(limit: int) -> TooLarge:

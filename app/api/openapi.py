@@ -29,6 +29,8 @@ ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": schemas.Error, "description": "Refused. Nothing has changed."},
     "5XX": {"model": schemas.Error, "description": "Not now (503), or no room (507)."},
 }
+BINARY = {"type": "string", "format": "binary"}
+FILE = {"application/octet-stream": {"schema": BINARY}}
 ASYNCHRONOUS: dict[int | str, dict[str, Any]] = {202: {"model": schemas.Accepted}}
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -32,6 +32,23 @@ Result = TypeVar("Result")
 _MOST_SPEC_BYTES = 1 << 20
 
 
+class SmallBody:
+    """Gathers what `Call.decode` will take, from a stream."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def write(self, piece: bytes | memoryview) -> None:
+        _check_small(len(self.data) + len(piece))
+        self.data += piece
+
+
+def _check_small(nbytes: int) -> None:
+    if nbytes > _MOST_SPEC_BYTES:
+        message = f"A body on this route may have {_MOST_SPEC_BYTES:,} bytes. Split it."
+        raise TooLarge("body_too_large", message)
+
+
 class Call(NamedTuple):
     context: Context
     exchange: Exchange
@@ -42,11 +59,13 @@ class Call(NamedTuple):
             encoding.encode(reply.body), reply.status, None, encoding.media_type.decode()
         )
 
-    def decode(self, body: bytes, model: type[ModelType]) -> ModelType:
-        if len(body) > _MOST_SPEC_BYTES:
-            message = f"A body on this route may have {_MOST_SPEC_BYTES:,} bytes. Split it."
-            raise TooLarge("body_too_large", message)
-        encoding, body = negotiate(self.exchange.headers)[0], body.removeprefix(codecs.BOM_UTF8)
+    def decode(
+        self, body: bytes, model: type[ModelType], headers: Mapping[bytes, bytes] | None = None
+    ) -> ModelType:
+        """`headers` are a part's own, in place of the request's."""
+        _check_small(len(body))
+        encoding = negotiate(self.exchange.headers if headers is None else headers)[0]
+        body = body.removeprefix(codecs.BOM_UTF8)
         decoded = validated(model, encoding.decode(body, Any))
         encoding.refuse_repeats(body, levels=4)
         return decoded

@@ -74,6 +74,8 @@ class Engine(Described):
     name: str
     version: int
     """Of the engine's last change."""
+    label: str | None
+    """That of the last import that had one."""
     tables: dict[str, Table]
 
 
@@ -113,6 +115,19 @@ class Imported(Updated):
     key: KeyType
     bytes: int
     warnings: list[str]
+
+
+class ImportedTable(Described):
+    rows: int
+    """The file's distinct keys."""
+    deleted: int
+    """The distinct keys of `delete_source` that had a row."""
+    warnings: list[str]
+
+
+class ImportedTables(Updated):
+    label: str | None
+    tables: dict[str, ImportedTable]
 
 
 class AliasMoved(Versioned):

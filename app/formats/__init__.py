@@ -17,7 +17,16 @@ from app.formats.common import kernels  # noqa: F401
 from app.formats.common.interface import Contents, Export, ReadOptions
 from tpu.errors import Invalid, quoted
 
-__all__ = ["IMPORT_FORMATS", "Contents", "Export", "ReadOptions", "check_format", "read", "write"]
+__all__ = [
+    "IMPORT_FORMATS",
+    "Contents",
+    "Export",
+    "ReadOptions",
+    "check_format",
+    "read",
+    "read_keys",
+    "write",
+]
 
 IMPORT_FORMATS = tuple(
     module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__) if not module.ispkg
@@ -47,6 +56,13 @@ def read(format: str, paths: Sequence[Path], options: ReadOptions) -> Contents:
         if getattr(options, name) is not None and name not in getattr(module, "CHOICES", ())
     ]
     return contents
+
+
+def read_keys(paths: Sequence[Path], options: ReadOptions) -> Contents:
+    """Opens Parquet files of one column, as rows whose values mean nothing."""
+    from app.formats.common.parquet_keys import open_keys
+
+    return open_keys(paths, options)
 
 
 def write(format: str, path: Path, export: Export) -> None:

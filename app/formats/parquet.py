@@ -1,7 +1,7 @@
 """Parquet: a key column, and either a column of vectors or one column a number."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +21,7 @@ from app.formats.common.csv_cells import is_bracketed
 from app.formats.common.export_order import keyed_floats
 from app.formats.common.interface import Export, ReadOptions
 from app.formats.common.numbers import check_lengths, count_numbers, parse_vectors, to_float32
+from app.formats.common.parquet_file import check_row_count, opened, plain_keys, refusing_damage
 from app.formats.common.parquet_schema import (
     choose_columns,
     is_matrix,
@@ -39,7 +40,6 @@ from app.formats.common.part import (
     empty_part,
     invalid_file,
     rows_from,
-    unreadable,
 )
 from tpu.engine.spec import MAX_DIM
 from tpu.errors import quoted
@@ -48,11 +48,10 @@ CHOICES = ("key_column", "value_column")
 _MAX_BATCH_ROWS = 8192
 _FEW_ROWS = 4096
 _SAMPLE_ROWS = 40
-_MAX_FOOTER_BYTES = 32 << 20
 
 
 def open_part(path: Path, options: ReadOptions) -> Part:
-    with _opened(path) as file:
+    with opened(path) as file:
         schema = file.schema_arrow
         range_name, key_range = pandas_range(schema, file.metadata.num_rows)
         if range_name is not None:
@@ -83,11 +82,11 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         names = [key_name, value_names[0]] if has_key_column else value_names[:1]
         step, seen = min(_MAX_BATCH_ROWS, rows_per_piece(8 * dim)), 0
         number_columns = _NumberColumns(path, value_names, options)
-        with _opened(path) as file, number_columns:
+        with opened(path) as file, number_columns:
             for table in file.iter_batches(step, columns=names, use_threads=False):
                 place = rows_from(seen)
                 if has_key_column:
-                    keys = _plain(table[key_name])
+                    keys = plain_keys(table[key_name])
                 elif key_name is not None:
                     keys = pa.array(key_range[seen : seen + len(table)], pa.int64())
                 else:
@@ -100,7 +99,7 @@ def open_part(path: Path, options: ReadOptions) -> Part:
                 if seen > file.metadata.num_rows:
                     break
                 yield Batch(keys=keys, values=values, place=place)
-            _check_row_count(file, seen)
+            check_row_count(file, seen)
 
     return Part(dim=dim, key=key, batches=batches, value_names=value_names, warnings=warnings)
 
@@ -157,7 +156,7 @@ class _NumberColumns(ExitStack):
             path = Path(folder, "columns")
             self._scratch = self.enter_context(path.open("x+b"))
             # A reader of its own, since pyarrow keeps one batch size for all of a reader's passes.
-            with _opened(self._path) as file:
+            with opened(self._path) as file:
                 self._rows = file.metadata.num_rows
                 for name in self._names:
                     self._options.check_room(4 * self._rows)
@@ -173,47 +172,7 @@ def _copy_column(file: Arrow, name: str, scratch: BinaryIO) -> None:
         place = rows_from(seen)
         scratch.write(to_float32(_numbers(table[name], 1, place)[:, np.newaxis], place).data)
         seen += len(table)
-    _check_row_count(file, seen)
-
-
-def _check_row_count(file: Arrow, seen: int) -> None:
-    if seen != file.metadata.num_rows:
-        raise invalid_file(
-            f"The file says that it has {file.metadata.num_rows} rows, but holds {seen}. "
-            "Write it again."
-        )
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Arrow]:
-    """Reads through a small buffer, so that a row group is never held whole."""
-    with (
-        _refusing_damage(),
-        pa.OSFile(str(path)) as source,
-        pq.ParquetFile(
-            source,
-            buffer_size=1 << 20,
-            pre_buffer=False,
-            page_checksum_verification=True,
-            thrift_string_size_limit=_MAX_FOOTER_BYTES,
-        ) as file,
-    ):
-        yield file
-
-
-@contextmanager
-def _refusing_damage() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, ValueError, KeyError) as cause:
-        if getattr(cause, "errno", None):  # The disk's fault, not the file's.
-            raise
-        raise unreadable("Parquet", cause) from None
-
-
-def _plain(keys: Arrow) -> Arrow:
-    keys = keys.dictionary_decode() if pa.types.is_dictionary(keys.type) else keys
-    return keys.cast(pa.string()) if pa.types.is_decimal(keys.type) else keys
+    check_row_count(file, seen)
 
 
 def _first_length(file: Arrow, name: str) -> int:
@@ -243,7 +202,7 @@ def _check_mean_length(file: Arrow, name: str) -> None:
 
 
 def _values(column: Arrow, dim: int, place: Place) -> NDArray[Any]:
-    with _refusing_damage():
+    with refusing_damage():
         vectors = _vectors(column, place)
         if is_text(vectors.type):
             return parse_vectors(vectors, dim, place)

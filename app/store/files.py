@@ -35,6 +35,9 @@ class Files(ABC):
     @abstractmethod
     def delete(self, folder: str) -> None: ...
 
+    @abstractmethod
+    def delete_file(self, name: str) -> None: ...
+
 
 class LocalFiles(Files):
     def __init__(self, root: Path, disk: Disk | None = None) -> None:
@@ -75,6 +78,10 @@ class LocalFiles(Files):
     def delete(self, folder: str) -> None:
         # What is left is found again by the next collection.
         shutil.rmtree(self._root / folder, ignore_errors=True)
+
+    def delete_file(self, name: str) -> None:
+        with writing_to_disk("a snapshot file"):
+            (self._root / name).unlink(missing_ok=True)
 
     def _unreadable(self, name: str, error: OSError) -> Unavailable:
         message = f"{self.location(name)} cannot be read ({error.strerror})."

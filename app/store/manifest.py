@@ -15,9 +15,10 @@ from tpu.engine.copier import TableCopy
 MANIFEST = "manifest.json"
 
 
-class StoredEngine(msgspec.Struct):
+class StoredEngine(msgspec.Struct, omit_defaults=True):
     version: int
     tables: dict[str, StoredTable]
+    label: str | None = None
 
 
 class Manifest(msgspec.Struct):
@@ -52,17 +53,22 @@ class CatalogCopy(ExitStack):
         super().__init__()
         self._aliases = dict(catalog.aliases)
         with ExitStack() as held:
-            self._engines = [
-                (e.name, e.version, {n: held.enter_context(TableCopy(t)) for n, t in tables})
-                for e in catalog.states()
-                for tables in [e.tables.items()]
-            ]
+            self._engines = {
+                engine.name: (
+                    engine.version,
+                    engine.label,
+                    {name: held.enter_context(TableCopy(t)) for name, t in engine.tables.items()},
+                )
+                for engine in catalog.states()
+            }
             self.push(held.pop_all())
 
     def save(self, folder: Folder, position: Position, created_at: float) -> None:
         stored = {
-            engine: StoredEngine(version, {n: folder.save_table(c) for n, c in copies.items()})
-            for engine, version, copies in self._engines
+            engine: StoredEngine(
+                version, {n: folder.save_table(c) for n, c in copies.items()}, label
+            )
+            for engine, (version, label, copies) in self._engines.items()
         }
         manifest = Manifest(FORMAT_VERSION, *position[:2], created_at, stored, self._aliases)
         write_manifest(folder, manifest)
@@ -94,7 +100,7 @@ def load_snapshot(folder: Folder, manifest: Manifest, catalog: Catalog) -> None:
                 table: built.enter_context(folder.load_table(stored, catalog.node))
                 for table, stored in engine.tables.items()
             }
-            catalog.apply(catalog.prepare(AdoptTables(name, tables)), engine.version)
+            catalog.apply(catalog.prepare(AdoptTables(name, tables, engine.label)), engine.version)
     for alias, name in manifest.aliases.items():
         catalog.apply(catalog.prepare(MoveAlias(alias, name)), manifest.version)
     catalog.version = manifest.version

@@ -16,6 +16,7 @@ from app.store.inspection import check_journal
 from app.store.journal import Journal
 from app.store.manifest import MANIFEST, read_manifest
 from app.store.parts import Folder, Part, folders_among, new_folder_name
+from app.store.records import parts_named_by
 from app.store.schema import (
     create_tables,
     marked_id_if_any,
@@ -107,14 +108,6 @@ def _are_one_store(first: Files, second: Files) -> bool:
         second.delete(folder)
 
 
-class _NamedTable(msgspec.Struct):
-    parts: list[Part] = []
-
-
-class _NamingChange(msgspec.Struct):
-    tables: dict[str, _NamedTable]
-
-
 def _copy_files(sql: Sql, source_files: Files, target_files: Files) -> None:
     def copy(name: str, parts: list[Part]) -> None:
         log.info("Copying %s.", source_files.location(name))
@@ -128,8 +121,7 @@ def _copy_files(sql: Sql, source_files: Files, target_files: Files) -> None:
             copy(folder.name, [part for one in read_manifest(folder).tables for part in one.parts])
             Folder(target_files, folder.name).write(MANIFEST, folder.read(MANIFEST))
     for name, body in sql("SELECT folder, body FROM changes WHERE folder IS NOT NULL"):
-        tables = msgspec.msgpack.decode(body, type=_NamingChange).tables.values()
-        copy(name, [part for table in tables for part in table.parts])
+        copy(name, parts_named_by(body))
 
 
 def _copy_changes(journal: Journal, read: Sql, write: Sql) -> None:

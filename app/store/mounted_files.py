@@ -39,6 +39,10 @@ class MountedFiles(Files):
         self._require_marker()
         self._files.delete(folder)
 
+    def delete_file(self, name: str) -> None:
+        self._require_marker()
+        self._files.delete_file(name)
+
     def _require_marker(self) -> None:
         with suppress(Damaged):
             if marked_id(self._files) == self._journal_id():

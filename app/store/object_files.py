@@ -120,5 +120,9 @@ class ObjectFiles(Files):
             if names := self._within(folder):
                 store.delete(names)
 
+    def delete_file(self, name: str) -> None:
+        with self._bucket.reached() as store:
+            store.delete(name)
+
     def _within(self, folder: str) -> list[str]:
         return [file["path"] for file in self._bucket.store.list(folder).collect()]

@@ -1,14 +1,15 @@
 """Rows as safetensors bytes, and whole tables as folders of such parts.
 
 The tensors are `keys` (int64) or `key_text` and `key_lengths`; `values` as stored; `state.<name>`
-for each optimizer state; and `times`. Nothing in them depends on slots or devices.
+for each optimizer state; and `times`. Nothing in them depends on slots or devices. Where small
+pieces of several tables share a file, each tensor's name starts with `<table>/`.
 """
 
 import itertools
 import re
 import secrets
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ from tpu.arrays import Stored
 from tpu.engine.bounds import restart_ttl
 from tpu.engine.copier import TableCopy
 from tpu.engine.keys import Keys
-from tpu.engine.rows import Rows
+from tpu.engine.rows import PIECE_BYTES, Rows
 from tpu.engine.spec import TableSpec
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
@@ -39,10 +40,12 @@ Progress: TypeAlias = Callable[[int], None]
 """Is told of each further batch of rows, and may raise to end the work."""
 
 
-class Part(msgspec.Struct):
+class Part(msgspec.Struct, omit_defaults=True):
     file: str
     bytes: int
     checksum: str
+    prefix: str = ""
+    """Of this table's tensors, in a file that it shares."""
 
 
 class StoredTable(msgspec.Struct):
@@ -62,17 +65,42 @@ def decode_keys(data: bytes) -> Keys:
 
 
 def encode_rows(rows: Rows) -> memoryview:
+    return pack(_row_tensors(rows))
+
+
+def decode_rows(data: bytes) -> Rows:
+    return _rows_of(unpack(data))
+
+
+def _row_tensors(rows: Rows) -> dict[str, Stored]:
     tensors = _key_tensors(rows.keys) | {"values": rows.values}
     tensors |= {_STATE + name: values for name, values in rows.state.items()}
     if rows.times is not None:
         tensors["times"] = rows.times
-    return pack(tensors)
+    return tensors
 
 
-def decode_rows(data: bytes) -> Rows:
-    tensors = unpack(data)
-    state = {n.removeprefix(_STATE): t for n, t in tensors.items() if n.startswith(_STATE)}
-    return Rows(_keys_of(tensors), tensors["values"], state, tensors.get("times"))
+def _rows_of(tensors: dict[str, Stored]) -> Rows:
+    return Rows(_keys_of(tensors), tensors["values"], _under(_STATE, tensors), tensors.get("times"))
+
+
+def _under(prefix: str, tensors: dict[str, Stored]) -> dict[str, Stored]:
+    return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+
+
+def _sharing_files(tables: Mapping[str, Sequence[Rows]]) -> Iterator[dict[str, Rows]]:
+    """Runs of pieces that fit one file, no two of them of one table."""
+    group: dict[str, Rows] = {}
+    held = 0
+    for name, pieces in tables.items():
+        for rows in pieces:
+            if name in group or (group and held + rows.nbytes > PIECE_BYTES):
+                yield group
+                group, held = {}, 0
+            group[name] = rows
+            held += rows.nbytes
+    if group:
+        yield group
 
 
 def _key_tensors(keys: Keys) -> dict[str, Stored]:
@@ -123,6 +151,7 @@ class Folder:
         self._files = files
         self._progress, self._check_room = progress, check_room
         self._numbers = itertools.count(1)
+        self._last_shared: tuple[str, dict[str, Stored]] = "", {}
 
     def location(self, file: str) -> str:
         return self._files.location(self._path(file))
@@ -144,6 +173,12 @@ class Folder:
             self._files.delete(self.name)
         self.bytes_written = 0
 
+    def discard_parts(self, parts: Iterable[Part]) -> None:
+        """Only for those that no commit can have named, and that share no file."""
+        for part in parts:
+            self._files.delete_file(self._path(part.file))
+            self.bytes_written -= part.bytes
+
     def read(self, file: str) -> bytes:
         return self._files.read(self._path(file))
 
@@ -157,13 +192,21 @@ class Folder:
         return data
 
     def save_pieces(self, pieces: Iterable[Rows]) -> list[Part]:
-        parts = []
-        for rows in pieces:
-            data = encode_rows(rows)
-            file = f"{next(self._numbers):06}.safetensors"
-            self.write(file, data)
-            parts.append(Part(file, len(data), xxhash.xxh3_128_hexdigest(data)))
-            self._progress(len(rows))
+        return [self._save(_row_tensors(rows), len(rows)) for rows in pieces]
+
+    def save_together(self, tables: Mapping[str, Sequence[Rows]]) -> dict[str, list[Part]]:
+        """Small pieces share a file, and so its wait for the disk."""
+        parts: dict[str, list[Part]] = {name: [] for name in tables}
+        for group in _sharing_files(tables):
+            prefixes = {name: f"{name}/" if len(group) > 1 else "" for name in group}
+            tensors = {
+                prefixes[name] + tensor: array
+                for name, rows in group.items()
+                for tensor, array in _row_tensors(rows).items()
+            }
+            part = self._save(tensors, sum(map(len, group.values())))
+            for name, prefix in prefixes.items():
+                parts[name].append(msgspec.structs.replace(part, prefix=prefix))
         return parts
 
     def save_behind(self, groups: Iterable[Iterable[Rows]]) -> list[Part]:
@@ -206,7 +249,20 @@ class Folder:
             return table
 
     def _load_piece(self, part: Part) -> Rows:
-        return decode_rows(self.read_part(part))
+        if not part.prefix:
+            return decode_rows(self.read_part(part))
+        # Tables are loaded in the order in which they were saved, so a file is read once.
+        file, tensors = self._last_shared
+        if file != part.file:
+            tensors = unpack(self.read_part(part))
+            self._last_shared = part.file, tensors
+        return _rows_of(_under(part.prefix, tensors))
+
+    def _save(self, tensors: Mapping[str, Stored], rows: int) -> Part:
+        data, file = pack(tensors), f"{next(self._numbers):06}.safetensors"
+        self.write(file, data)
+        self._progress(rows)
+        return Part(file, len(data), xxhash.xxh3_128_hexdigest(data))
 
     def _path(self, file: str) -> str:
         return f"{self.name}/{file}"

@@ -41,9 +41,9 @@ class Saved:
 
     folder: Folder
     tables: Mapping[str, StoredTable] = field(default_factory=dict)
-    """For `AdoptTables`."""
+    """Of tables that are adopted."""
     parts: Mapping[str, list[Part]] = field(default_factory=dict)
-    """For `WriteRows`."""
+    """Of writes."""
 
 
 class _EditTables(msgspec.Struct, tag="edit_tables"):
@@ -81,11 +81,28 @@ class _WriteRows(msgspec.Struct, tag="write_rows", omit_defaults=True):
     folder: str = ""
 
 
+class _ImportTables(_LoadTables, tag="import_tables"):
+    """A type of its own, which a release that would ignore these members refuses."""
+
+    label: str | None
+    writes: dict[str, _TableWrite]
+    lengths: dict[str, int]
+
+
+class _NamedTable(msgspec.Struct):
+    parts: list[Part] = []
+
+
+class _NamingChange(msgspec.Struct):
+    tables: dict[str, _NamedTable]
+    writes: dict[str, _NamedTable] = {}
+
+
 class _Addressed(msgspec.Struct):
     engine: str | None = None
 
 
-_Record = _EditTables | _LoadTables | _DeleteEngine | _MoveAlias | _WriteRows
+_Record = _EditTables | _LoadTables | _DeleteEngine | _MoveAlias | _WriteRows | _ImportTables
 _BIN_32 = b"\xc6"
 _decoder = msgspec.msgpack.Decoder(_Record)
 
@@ -125,24 +142,42 @@ def encode_change(change: Change, saved: Saved | None = None) -> bytes | memoryv
             record = _EditTables(change.engine, specs)
         case AdoptTables():
             assert saved
-            record = _LoadTables(change.engine, saved.folder.name, dict(saved.tables))
+            loaded = change.engine, saved.folder.name, dict(saved.tables)
+            if change.writes or change.label is not None:
+                writes = _encode_writes(change.writes, saved, bins)
+                record = _ImportTables(*loaded, change.label, writes, dict(change.lengths))
+            else:
+                record = _LoadTables(*loaded)
         case DeleteEngine():
             record = _DeleteEngine(change.engine)
         case MoveAlias():
             record = _MoveAlias(change.alias, change.engine)
         case WriteRows():
-            writes = {
-                name: _TableWrite(
-                    write.steps,
-                    write.time,
-                    bins.add(encode_keys(write.deleted)) if len(write.deleted) else b"",
-                    [] if saved else [bins.add(encode_rows(rows)) for rows in write.pieces],
-                    saved.parts[name] if saved else [],
-                )
-                for name, write in change.tables.items()
-            }
+            writes = _encode_writes(change.tables, saved, bins)
             record = _WriteRows(change.engine, writes, saved.folder.name if saved else "")
     return bins.put_into(msgspec.msgpack.encode(record))
+
+
+def _encode_writes(
+    writes: Mapping[str, TableWrite], saved: Saved | None, bins: _Bins
+) -> dict[str, _TableWrite]:
+    return {
+        name: _TableWrite(
+            write.steps,
+            write.time,
+            bins.add(encode_keys(write.deleted)) if len(write.deleted) else b"",
+            [] if saved else [bins.add(encode_rows(rows)) for rows in write.pieces],
+            saved.parts[name] if saved else [],
+        )
+        for name, write in writes.items()
+    }
+
+
+def parts_named_by(body: bytes) -> list[Part]:
+    """One for each file, of a change that names a folder."""
+    change = msgspec.msgpack.decode(body, type=_NamingChange)
+    tables = *change.tables.values(), *change.writes.values()
+    return list({part.file: part for table in tables for part in table.parts}.values())
 
 
 def engine_of(body: bytes) -> str | None:
@@ -167,15 +202,22 @@ def decoded_change(body: bytes, files: Files, node: Node, progress: Progress) ->
                     name: built.enter_context(folder.load_table(stored, node))
                     for name, stored in record.tables.items()
                 }
-                yield AdoptTables(record.engine, tables)
+                if isinstance(record, _ImportTables):
+                    writes = _decode_writes(record.writes, folder)
+                    yield AdoptTables(record.engine, tables, record.label, writes, record.lengths)
+                else:
+                    yield AdoptTables(record.engine, tables)
         case _DeleteEngine():
             yield DeleteEngine(record.engine)
         case _MoveAlias():
             yield MoveAlias(record.alias, record.target)
         case _WriteRows():
             folder = Folder(files, record.folder, progress)
-            writes = {name: _decode_write(write, folder) for name, write in record.tables.items()}
-            yield WriteRows(record.engine, writes)
+            yield WriteRows(record.engine, _decode_writes(record.tables, folder))
+
+
+def _decode_writes(writes: Mapping[str, _TableWrite], folder: Folder) -> dict[str, TableWrite]:
+    return {name: _decode_write(write, folder) for name, write in writes.items()}
 
 
 def _decode_write(write: _TableWrite, folder: Folder) -> TableWrite:

@@ -61,7 +61,8 @@ def restore(
                 for table_name, table in engine.tables.items():
                     stored[table_name].loaded_at = now
                     restart_ttl(table, now)
-                return Plan(AdoptTables(name, engine.tables), reply, Saved(folder, stored))
+                change = AdoptTables(name, engine.tables, engine.label)
+                return Plan(change, reply, Saved(folder, stored))
 
             return store.commit_load(plan, folder, task, idempotency)
     finally:

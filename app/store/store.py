@@ -31,7 +31,7 @@ from app.store.snapshots import Snapshots
 from app.store.upkeep import Upkeep
 from app.store.writer import Writer
 from tpu.engine.catalog import Catalog
-from tpu.errors import EmbeddingError, Unavailable
+from tpu.errors import EmbeddingError, Invalid, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -159,6 +159,13 @@ class Store:
                     if remembered := self._recall(idempotency):
                         return remembered
                 raise
+
+    def knows_key(self, idempotency: Idempotency) -> bool:
+        """Whether a write has succeeded under this key, whatever its request was."""
+        try:
+            return self._recall(idempotency) is not None
+        except Invalid:
+            return True
 
     @contextmanager
     def new_folder(self, task: Task) -> Iterator[Folder]:

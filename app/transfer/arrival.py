@@ -11,15 +11,23 @@ from tpu.errors import Invalid, quoted
 _MAGIC = b"\x1f\x8b"
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
 _FIRST_STEP_BYTES = 1 << 10
+# As much of a name as any file system takes.
+_NAME_BYTES = 255
 
 
 def is_gzip_name(name: str) -> bool:
     return name.lower().endswith(".gz")
 
 
+def place_for(name: str, number: int, scratch: Path) -> Path:
+    """For a copy of a part, in a folder of its own. Messages name a part by its file."""
+    folder = scratch / str(number)
+    folder.mkdir(parents=True)
+    return folder / name.encode()[:_NAME_BYTES].decode(errors="ignore")
+
+
 def keep(chunks: Iterable[bytes], path: Path, check: Callable[[], None], *, gzip: bool) -> Path:
     """Saves a source's part. `check` is called between pieces, and may raise to end it."""
-    path.parent.mkdir()
     with path.open("xb") as file:
         for piece in _inflated(chunks, quoted(path.name)) if gzip else chunks:
             check()

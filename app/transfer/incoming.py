@@ -71,20 +71,19 @@ class Incoming:
                 piece_bytes, seen.index.nbytes + seen.index.growth(self.distinct).new_bytes
             )
 
-    def fill(self, table: Table, base: TableCopy | None, folder: Folder) -> StoredTable | None:
-        """Fills a blank table with the file's rows, over those of `base`.
+    def fill(self, table: Table, folder: Folder) -> StoredTable:
+        """Fills a blank table with the file's rows, and saves it in `folder`.
 
-        Where the file's rows are exactly the table's, they are saved in `folder` on the way.
-        Otherwise this gives None, and leaves `folder` empty.
+        Where the file's rows are exactly the table's, they are saved on the way.
         """
         if self.spec.rows is not None:
-            self._fill_index(table, base)
-            return None
-        parts = folder.save_behind(self._fill_growing(table))
-        if self._has_overwritten:
-            folder.discard()
-            return None
-        return StoredTable(self.spec.model_dump(), self.distinct, table.state.steps, parts)
+            self._fill_index(table)
+        else:
+            parts = folder.save_behind(self._fill_growing(table))
+            if not self._has_overwritten:
+                return StoredTable(self.spec.model_dump(), self.distinct, table.state.steps, parts)
+            folder.discard_parts(parts)
+        return folder.save_table(TableCopy(table))
 
     def collect(self, memory: MemoryBudget, charges: ExitStack) -> list[Rows]:
         """The rows in host memory, which stays charged until `charges` closes."""
@@ -93,6 +92,9 @@ class Incoming:
             memory.charge(rows.nbytes)
             charges.callback(memory.refund, rows.nbytes)
             pieces.append(replace(rows, keys=rows.keys.detached()))
+        if len(pieces) == 1:  # A piece repeats no key of its own.
+            self.distinct = len(pieces[0])
+            return _ranked(pieces)
         kept = []
         with _SeenKeys(self.spec, memory) as seen:
             while pieces:
@@ -116,17 +118,14 @@ class Incoming:
             if not self._has_overwritten:
                 yield Rows.regrouped([rows], table.piece_rows)
 
-    def _fill_index(self, table: Table, base: TableCopy | None) -> None:
-        in_base = base.rows if base else 0
-        for rows in base.pieces() if base else ():
-            table.load(rows)
+    def _fill_index(self, table: Table) -> None:
         in_file = np.zeros(table.index.count, np.bool_)
         for rows in self._pieces():
             table.load(rows)
             in_file[rows.keys.words] = True
         self.distinct = int(in_file.sum())
         for slots in table.slots_in_pieces():
-            if len(gaps := slots[~in_file[slots] & (slots >= in_base)]):
+            if len(gaps := slots[~in_file[slots]]):
                 table.reset(gaps)
 
     def _pieces(self) -> Iterator[Rows]:

@@ -11,7 +11,7 @@ from obstore.store import ObjectStore
 
 from app.formats.common.unchanged import source_changed
 from app.store.object_files import MISSING, Bucket
-from app.transfer.arrival import is_gzip_name, keep
+from app.transfer.arrival import is_gzip_name, keep, place_for
 from app.transfer.folders import check_counted, part_names
 from app.transfer.sources import (
     ImportRoot,
@@ -23,8 +23,6 @@ from app.transfer.sources import (
 )
 from tpu.errors import Invalid, quoted
 
-# Messages name a part by its file, so a copy keeps as much of the name as any file system takes.
-_NAME_BYTES = 255
 _MOST_KEY_BYTES = 1024
 
 
@@ -48,7 +46,7 @@ class ObjectRoot(ImportRoot):
                 check_whole()
                 # A store may list another character in place of one that XML cannot hold.
                 raise _unusable_name(source, name) if listed else no_such_source(source)
-            copy = scratch / str(number) / name.encode()[:_NAME_BYTES].decode(errors="ignore")
+            copy = place_for(name, number, scratch)
             copies.append(keep(chunks, copy, check, gzip=is_gzip_name(name)))
         check_whole()
         return Source(copies, check_whole)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.formats.common.unchanged import Unchanged, source_changed
 from app.settings import MiB
-from app.transfer.arrival import is_gzip_name, keep
+from app.transfer.arrival import is_gzip_name, keep, place_for
 from app.transfer.folders import check_counted, part_names
 from tpu.errors import Invalid, NotFound, quoted
 
@@ -19,6 +19,9 @@ class Source:
 
     paths: list[Path]
     check_whole: Callable[[], None] = lambda: None
+
+    def has_bytes(self) -> bool:
+        return any(path.exists() and path.stat().st_size for path in self.paths)
 
 
 class ImportRoot(ABC):
@@ -75,7 +78,8 @@ class LocalRoot(ImportRoot):
             if not (is_gzip_name(name) or is_gzip_name(part.name)):
                 return part
             try:
-                return keep(_chunks(source, part), scratch / str(number) / name, check, gzip=True)
+                copy = place_for(name, number, scratch)
+                return keep(chunks_of(source, part), copy, check, gzip=True)
             except (Invalid, NotFound):
                 unchanged.check(part)
                 raise
@@ -104,7 +108,7 @@ def _reading(source: str) -> Iterator[None]:
         raise unreadable_source(source, getattr(error, "strerror", None)) from error
 
 
-def _chunks(source: str, path: Path) -> Iterator[bytes]:
+def chunks_of(source: str, path: Path) -> Iterator[bytes]:
     with _reading(source), path.open("rb") as file:
         while chunk := file.read(MiB):
             yield chunk

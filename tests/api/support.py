@@ -156,6 +156,18 @@ class Engine:
         http = self.api.server.http
         return decoded(http.post(path, params=parameters, content=content, headers=headers))
 
+    def publish(self, tables, files, headers=None, **fields):
+        """An import of many tables, as a multipart body."""
+        request = {"tables": tables} | fields
+        if self.api.encoding == "json":
+            first, accept = (None, json.dumps(request)), {}
+        else:
+            first = None, msgpack.packb(request), MSGPACK["content-type"]
+            accept = {"accept": MSGPACK["content-type"]}
+        parts = [("request", first), *((name, ("file", data)) for name, data in files.items())]
+        path, headers = f"{self.path}/import", accept | (headers or {})
+        return decoded(self.api.server.http.post(path, files=parts, headers=headers))
+
     def export(self, format, table="t"):
         path = f"{self.path}/tables/{table}/export"
         reply = self.api.server.http.get(path, params={"format": format})

@@ -17,7 +17,7 @@ from app.store.replies import Reply
 from app.store.restore import restore
 from app.store.sqlite import SqliteDatabase
 from app.store.store import Store
-from app.transfer.imports import Import
+from app.transfer.imports import BODY, SingleImport
 from app.transfer.options import ImportOptions
 from app.transfer.sources import Source
 from tests.support.server import wait_until
@@ -83,8 +83,8 @@ class Embedded:
             self.load(engine, table, Source(paths), Path(folder), task, mode=mode, placement="host")
 
     def load(self, engine, table, source, scratch, task=None, **options):
-        job = Import(self.store, engine, table, ImportOptions(format="csv", **options))
-        job.run(source, scratch, task or self._task, None, 64)
+        job = SingleImport(self.store, engine, table, ImportOptions(format="csv", **options))
+        job.run({BODY: source}, scratch, task or self._task, None, 64)
 
     def restore(self, name, source, version, task=None, behind=None):
         point = {"name": name, "source": source, "behind": behind or source, "version": version}

@@ -62,6 +62,7 @@ def everything(server, times=True):
             "version": engine["version"],
             "tables": tables_of(server, engine["name"], times),
         }
+        | ({"label": engine["label"]} if engine["label"] else {})
         for engine in listed["engines"]
     }
     return listed | {"engines": engines}

@@ -5,7 +5,7 @@ on any hardware and at any time.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tpu.engine.keys import Keys
@@ -20,14 +20,6 @@ class EditTables:
 
     engine: str
     specs: Mapping[str, TableSpec | None]
-
-
-@dataclass(frozen=True)
-class AdoptTables:
-    """Adds or replaces tables with ones that were built aside. Their maker keeps its references."""
-
-    engine: str
-    tables: Mapping[str, Table]
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,22 @@ class TableWrite:
 class WriteRows:
     engine: str
     tables: Mapping[str, TableWrite]
+
+
+@dataclass(frozen=True)
+class AdoptTables:
+    """Adds or replaces tables with ones that were built aside. Their maker keeps its references.
+
+    An import of many tables may, in the same version, write to others and label the engine.
+    """
+
+    engine: str
+    tables: Mapping[str, Table]
+    label: str | None = None
+    """None keeps the engine's."""
+    writes: Mapping[str, TableWrite] = field(default_factory=dict)
+    lengths: Mapping[str, int] = field(default_factory=dict)
+    """The new `rows` of `index` tables. Their writes hold every row that is added."""
 
 
 Change: TypeAlias = EditTables | AdoptTables | DeleteEngine | MoveAlias | WriteRows

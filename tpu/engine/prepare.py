@@ -6,17 +6,20 @@ from dataclasses import dataclass
 
 from tpu.engine.bounds import NO_SLOTS
 from tpu.engine.changes import AdoptTables, Change, EditTables, TableWrite, WriteRows
-from tpu.engine.key_index import HashIndex
+from tpu.engine.key_index import DenseIndex, HashIndex
 from tpu.engine.keys import Keys
 from tpu.engine.pending import Pending, PendingWrites
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import NoRoom
+from tpu.executors.interface import Buffer
 from tpu.executors.memory import Growth, require_room
 from tpu.runtime.node import Node
 
-# A write of more pieces would hold lookups up noticeably, so it goes to a copy of the table.
+# A write of more pieces would hold lookups up noticeably, so it goes to a copy of the table,
 _MOST_PIECES_IN_PLACE = 8
+# unless that has so many times its rows: a write's cost must follow its own size.
+_MOST_COPIED_PER_WRITTEN = 4
 
 
 class LocatedWrite:
@@ -26,7 +29,6 @@ class LocatedWrite:
         self.table = table
         self.write = write
         self._deleted = table.index.find(write.deleted)[0] if len(write.deleted) else NO_SLOTS
-        self.is_large = len(write.pieces) > _MOST_PIECES_IN_PLACE
         self.rows_after = (ahead.rows if ahead else table.index.count) - len(self._deleted)
         self._text_bytes = ahead.new_text_bytes if ahead else 0
         self._ahead, self._slots = ahead, []
@@ -36,6 +38,15 @@ class LocatedWrite:
             self.rows_after += absent
             if absent and rows.keys.strings:
                 self._text_bytes += rows.keys[slots < 0].text_bytes
+
+    @property
+    def deserves_a_copy(self) -> bool:
+        pieces = self.write.pieces
+        return len(
+            pieces
+        ) > _MOST_PIECES_IN_PLACE and self.table.index.count <= _MOST_COPIED_PER_WRITTEN * sum(
+            map(len, pieces)
+        )
 
     def as_pending(self) -> PendingWrites:
         write, earlier = self.write, [self._ahead.keys] if self._ahead else []
@@ -66,6 +77,41 @@ class LocatedWrite:
         table.state.steps = write.steps
 
 
+class _LengtheningWrite(LocatedWrite):
+    """To an `index` table whose spec has more rows than its storage, until this is applied."""
+
+    def __init__(self, table: Table, write: TableWrite, rows: int) -> None:
+        super().__init__(table, write)
+        self.rows_after = rows
+
+    def has_room(self) -> bool:
+        return False
+
+    def growths(self) -> Iterator[Growth]:
+        return lengthening(self.table, self.rows_after)
+
+    def reserve(self, *, tightly: bool = False) -> None:
+        executor = self.table.executor
+        self.table.store.magnitudes.reserve(self.rows_after)
+        for buffer in _buffers_of(self.table):
+            (executor.reserve_tightly if tightly else executor.reserve)(buffer, self.rows_after)
+
+    def apply(self) -> None:
+        index = self.table.index
+        assert isinstance(index, DenseIndex)
+        index.count = index.end = self.rows_after
+        super().apply()
+
+
+def lengthening(table: Table, rows: int) -> Iterator[Growth]:
+    """What it takes to give an `index` table so many rows."""
+    return (table.executor.growth(one, rows) for one in _buffers_of(table) if rows > one.capacity)
+
+
+def _buffers_of(table: Table) -> list[Buffer]:
+    return [table.store.buffer, *table.state.buffers.values()]
+
+
 @dataclass(frozen=True)
 class Prepared:
     """Pass it to `Catalog.apply`, or call `discard` or `note`, before preparing another."""
@@ -94,11 +140,20 @@ def prepare(
     if not isinstance(change, EditTables | AdoptTables | WriteRows):
         return Prepared(change)
     tables = dict(current.tables) if current else {}
-    writes: list[LocatedWrite] = []
+    label = current.label if current else None
+    located: dict[str, LocatedWrite] = {}
     with ExitStack() as built:
         match change:
             case AdoptTables():
                 tables |= change.tables
+                label = label if change.label is None else change.label
+                for name, write in change.writes.items():
+                    if rows := change.lengths.get(name):
+                        longer = tables[name].spec.model_copy(update={"rows": rows})
+                        tables[name] = built.enter_context(tables[name].with_spec(longer))
+                        located[name] = _LengtheningWrite(tables[name], write, rows)
+                    else:
+                        located[name] = LocatedWrite(tables[name], write)
             case EditTables():
                 for name, spec in change.specs.items():
                     if spec is None:
@@ -108,30 +163,27 @@ def prepare(
                     else:
                         tables[name] = built.enter_context(Table.create(spec, node))
             case WriteRows():
-                located = {
-                    name: LocatedWrite(tables[name], write, pending.get(tables[name]))
-                    for name, write in change.tables.items()
-                }
-                # A copy would lack the pending writes.
-                copies = {} if pending else _written_copies(located, node, built)
-                writes = [write for name, write in located.items() if name not in copies]
-                growing = [write for write in writes if not write.has_room()]
-                if growing and not replayed:
-                    _require_room(growing)
-                for write in growing:
-                    write.reserve(tightly=replayed)
-                if not copies:
-                    return Prepared(change, writes=writes)
-                tables |= copies
-        kept = {name: table.retain() for name, table in tables.items()}
-        return Prepared(change, EngineState(change.engine, kept), writes)
+                for name, write in change.tables.items():
+                    located[name] = LocatedWrite(tables[name], write, pending.get(tables[name]))
+        # A copy would lack the pending writes.
+        copies = {} if pending else _written_copies(located, node, built)
+        writes = [write for name, write in located.items() if name not in copies]
+        growing = [write for write in writes if not write.has_room()]
+        if growing and not replayed:
+            _require_room(growing)
+        for one in growing:
+            one.reserve(tightly=replayed)
+        if isinstance(change, WriteRows) and not copies:
+            return Prepared(change, writes=writes)
+        kept = {name: table.retain() for name, table in (tables | copies).items()}
+        return Prepared(change, EngineState(change.engine, kept, label), writes)
 
 
 def _written_copies(
     writes: Mapping[str, LocatedWrite], node: Node, built: ExitStack
 ) -> dict[str, Table]:
     """Copies of the tables whose writes are large, or none if memory is too short for them all."""
-    large = [name for name, write in writes.items() if write.is_large]
+    large = [name for name, write in writes.items() if write.deserves_a_copy]
     if not large:
         return {}
     with suppress(NoRoom), ExitStack() as made:

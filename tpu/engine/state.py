@@ -13,11 +13,13 @@ class EngineState(Resource):
     So whatever was checked against a state's specs holds for as long as that state is current.
     """
 
-    def __init__(self, name: str, tables: Mapping[str, Table]) -> None:
+    def __init__(self, name: str, tables: Mapping[str, Table], label: str | None = None) -> None:
         """Takes over one reference to each table."""
         super().__init__()
         self.name = name
         self.tables = dict(tables)
+        self.label = label
+        """What the last import with a label called these rows."""
         self.version = 0
         """The server's version at this engine's last change."""
 

@@ -1,7 +1,8 @@
 """One module for each group of routes, in the order of the OpenAPI page."""
 
-from app.api.routes import aliases, engines, inference, node, rows, snapshots, transfer
+from app.api.routes import aliases, engines, exports, imports, inference, node, rows, snapshots
 
 ROUTERS = tuple(
-    module.router for module in (engines, rows, aliases, transfer, snapshots, inference, node)
+    module.router
+    for module in (engines, rows, aliases, imports, exports, snapshots, inference, node)
 )

@@ -42,7 +42,7 @@ def describe(engine: EngineState) -> dict[str, Any]:
         }
         for name, table in engine.tables.items()
     }
-    return {"name": engine.name, "version": engine.version, "tables": tables}
+    return {"name": engine.name, "version": engine.version, "label": engine.label, "tables": tables}
 
 
 def described(status: int) -> Callable[[Outcome], Reply]:

@@ -167,7 +167,7 @@ class _Assembly:
             return proven
         if self._parts[0][1].key != "index" or proven is None:
             proven = self._count_index_rows()
-        if proven == 0:
+        if proven == 0 and not self._options.expects_no_rows:
             raise _no_rows()
         return proven
 

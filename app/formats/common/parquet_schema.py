@@ -9,7 +9,7 @@ from app.formats.common.part import Arrow, ambiguous_file, invalid_file
 from tpu.engine.keys import KeyType
 from tpu.errors import quoted
 
-_PANDAS_INDEX = "__index_level_0__"
+PANDAS_INDEX = "__index_level_0__"
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
@@ -23,7 +23,7 @@ def pandas_range(schema: Arrow, rows: int) -> tuple[str | None, range]:
         return None, range(0)
     if not is_whole or (name is None and keys == range(rows)) or name in schema.names:
         return None, range(0)
-    return _PANDAS_INDEX if name is None else str(name), keys
+    return PANDAS_INDEX if name is None else str(name), keys
 
 
 def choose_columns(schema: Arrow, options: ReadOptions) -> tuple[str | None, list[str]]:
@@ -56,14 +56,14 @@ def choose_columns(schema: Arrow, options: ReadOptions) -> tuple[str | None, lis
     if options.key_column is None:
         if len(values) == len(types):
             return None, values
-        if len(keys) > 1 and _PANDAS_INDEX in keys and key_type_of(types[_PANDAS_INDEX]) == "int64":
-            keys.remove(_PANDAS_INDEX)
+        if len(keys) > 1 and PANDAS_INDEX in keys and key_type_of(types[PANDAS_INDEX]) == "int64":
+            keys.remove(PANDAS_INDEX)
     key = choose_key(options.key_column, keys, "column of integers or text for keys")
     if values is floats:
         # A column of whole numbers among floats is one more of the vector's, not to be dropped.
         counts = [name for name in keys if names_a_row_count(name)]
         numbers = [name for name, kind in types.items() if is_number(kind)]
-        values = [name for name in numbers if name not in (key, _PANDAS_INDEX, *counts)]
+        values = [name for name in numbers if name not in (key, PANDAS_INDEX, *counts)]
         _refuse_null_columns(types, values)
     return key, values
 
@@ -83,7 +83,7 @@ def _refuse_float_keys(types: dict[str, Arrow], keys: list[str], options: ReadOp
     """pandas turns ids into floats in a merge, and they would pass for a part of the vector."""
     if options.key_column is not None:
         meant = {options.key_column}
-    elif set(keys) <= {_PANDAS_INDEX}:
+    elif set(keys) <= {PANDAS_INDEX}:
         meant = set(filter(names_a_key, types))
     else:
         meant = {"key"}
