@@ -6,7 +6,18 @@ from app.cli.client import Client
 from app.cli.output import Output, progress_bar, size
 from app.cli.remote import connected
 
-_TABLE_HEADINGS = "TABLE", "ROWS", "DIM", "KEY", "DTYPE", "SIZE", "PLACEMENT", "VERSION", "ALIASES"
+_TABLE_HEADINGS = (
+    "TABLE",
+    "ROWS",
+    "DIM",
+    "KEY",
+    "DTYPE",
+    "SIZE",
+    "PLACEMENT",
+    "VERSION",
+    "LABEL",
+    "ALIASES",
+)
 
 
 @click.command()
@@ -19,12 +30,13 @@ def ls(client: Client, output: Output, engine: str | None) -> None:
     rows: list[tuple[object, ...]] = []
     for found in [one] if one else listed.engines:
         aliases = ",".join(name for name, to in sorted(listed.aliases.items()) if to == found.name)
+        of_engine = found.version, found.label or "-", aliases
         for name, table in found.tables.items():
             spec = (table.spec[field] for field in ("dim", "key", "dtype"))
             about = f"{table.rows:,}", *spec, size(table.bytes), table.placement
-            rows.append((f"{found.name}/{name}", *about, found.version, aliases))
+            rows.append((f"{found.name}/{name}", *about, *of_engine))
         if not found.tables:
-            rows.append((f"{found.name}/", *"------", found.version, aliases))
+            rows.append((f"{found.name}/", *"------", *of_engine))
     output.table(one or listed, _TABLE_HEADINGS, rows)
 
 

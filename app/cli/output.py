@@ -22,7 +22,11 @@ class Output:
         click.echo(_json(result) if self._as_json else text)
 
     def table(
-        self, result: object, headings: Sequence[str], rows: Iterable[Sequence[object]]
+        self,
+        result: object,
+        headings: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        footing: str = "",
     ) -> None:
         if self._as_json:
             click.echo(_json(result))
@@ -31,6 +35,8 @@ class Output:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         for row in cells:
             click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        if footing:
+            click.echo(footing)
 
 
 def printable(text: str) -> str:

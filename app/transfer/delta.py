@@ -37,7 +37,9 @@ class Delta:
         charges.callback(memory.refund, nbytes)
         is_gap = np.ones(length - first, np.bool_)
         is_gap[added] = False
-        self.pieces += _initial_rows(table, np.concatenate([reset, first + is_gap.nonzero()[0]]))
+        initial = _initial_rows(table, np.concatenate([reset, first + is_gap.nonzero()[0]]))
+        # A small delta stays one piece, which can share its file.
+        self.pieces[-1:] = Rows.regrouped([*self.pieces[-1:], *initial], table.piece_rows)
         self._deleted = Keys.empty("index")
 
     def write(self, table: Table, now: int) -> TableWrite:

@@ -20,6 +20,7 @@ from .errors import (
     UnexpectedReply,
 )
 from .features import Feature
+from .many_tables import TableImport
 from .options import ImportOptions, TablePatch, TableSpec
 from .replies import (
     AliasMoved,
@@ -28,6 +29,8 @@ from .replies import (
     Exported,
     Hits,
     Imported,
+    ImportedTable,
+    ImportedTables,
     Lookup,
     Node,
     Operation,
@@ -54,6 +57,8 @@ __all__ = [
     "Hits",
     "ImportOptions",
     "Imported",
+    "ImportedTable",
+    "ImportedTables",
     "Invalid",
     "Lookup",
     "NoRoom",
@@ -67,6 +72,7 @@ __all__ = [
     "Refused",
     "Snapshot",
     "Table",
+    "TableImport",
     "TablePatch",
     "TableSpec",
     "TimedOut",

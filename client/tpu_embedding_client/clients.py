@@ -10,7 +10,7 @@ import httpx
 from .async_connections import AsyncConnections
 from .catalog import CatalogMethods
 from .connections import Connections
-from .long_work import LongWorkMethods
+from .many_tables import ManyTablesMethods
 from .rows import RowMethods
 from .steps import Address, Block, Sleep, Step, Steps
 from .transport import AsyncThrough, Through
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 Transport = TypeVar("Transport", httpx.BaseTransport, httpx.AsyncBaseTransport)
 
 
-class _Base(RowMethods, CatalogMethods, LongWorkMethods, Generic[Transport]):
+class _Base(RowMethods, CatalogMethods, ManyTablesMethods, Generic[Transport]):
     _own: Any
     _through: Any
 

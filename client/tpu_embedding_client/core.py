@@ -69,12 +69,12 @@ class Core:
         long: bool = False,
     ) -> Request:
         sent = self._headers + list(headers.items() if headers else ())
-        content = b"" if body is None else _encode(body)
+        content = b"" if body is None else encode(body)
         if upload is None:
             sent += (b"content-type", _MSGPACK), (b"content-length", b"%d" % len(content))
         else:
             sent += (
-                (b"content-type", b"application/octet-stream"),
+                (b"content-type", upload.content_type),
                 (b"transfer-encoding", b"chunked"),
             )
         path = self._prefix + (f"{target}?{urlencode(query)}" if query else target).encode()
@@ -185,7 +185,7 @@ def _plain(value: object) -> object:
     raise TypeError(f"A {type(value).__name__} cannot be sent here.")
 
 
-def _encode(body: object) -> bytes:
+def encode(body: object) -> bytes:
     try:
         return msgspec.msgpack.encode(body, enc_hook=_plain)
     except OverflowError as error:

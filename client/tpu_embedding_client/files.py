@@ -40,7 +40,30 @@ def format_of(name: PathLike, *, may_be_gzip: bool = False) -> str:
     )
 
 
+def format_of_parts(folder: Path) -> str:
+    names = sorted(entry.name for entry in folder.iterdir() if not is_hidden(entry.name))
+    return format_of(folder.joinpath(*names[:1]), may_be_gzip=True)
+
+
+def is_hidden(name: str) -> bool:
+    """As Spark's `_SUCCESS` and `.crc` files are, beside a folder's parts."""
+    return name.startswith(("_", "."))
+
+
 class Upload(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """A body that is read as it is sent. No piece of it is empty."""
+
+    content_type = b"application/octet-stream"
+    is_gzip = False
+    repeatable = True
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        pieces = iter(self)
+        while piece := await asyncio.to_thread(next, pieces, b""):
+            yield piece
+
+
+class FileUpload(Upload):
     """A file from where it now stands. Unless it is a pipe, it can be sent more than once."""
 
     def __init__(self, file: BinaryIO, progress: Progress | None) -> None:
@@ -48,12 +71,11 @@ class Upload(httpx.SyncByteStream, httpx.AsyncByteStream):
             raise TypeError("The file to import must be open in binary mode.")
         self._file, self._progress = file, progress
         self.repeatable = file.seekable()
-        self.is_gzip = False
         self._head = b""
-        self._size = None
+        self.size = None
         if self.repeatable:
             self._start = file.tell()
-            self._size = file.seek(0, os.SEEK_END) - self._start
+            self.size = file.seek(0, os.SEEK_END) - self._start
             file.seek(self._start)
 
     def read_head(self) -> None:
@@ -69,16 +91,11 @@ class Upload(httpx.SyncByteStream, httpx.AsyncByteStream):
             yield piece
             sent += len(piece)
             if self._progress:
-                self._progress(sent, self._size)
+                self._progress(sent, self.size)
             piece = self._file.read(_PIECE_BYTES)
         # Before the body's end is sent, so that the server loads nothing. A device has no size.
-        if self._size and sent != self._size:
+        if self.size and sent != self.size:
             raise ValueError("The file changed while it was sent. Wait for its writer to finish.")
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = iter(self)
-        while piece := await asyncio.to_thread(next, pieces, b""):
-            yield piece
 
 
 class Download:

@@ -12,7 +12,7 @@ import msgspec
 from .core import Core, engine_path, segment
 from .errors import OperationFailed, TimedOut
 from .features import without_none
-from .files import Download, PathLike, Progress, Upload, format_of
+from .files import Download, FileUpload, PathLike, Progress, Upload, format_of
 from .options import ImportOptions
 from .replies import Engine, Exported, Imported, Operation, Pending, Snapshot, Versioned
 from .steps import Block, Request, Send, Sleep, Steps, method
@@ -24,7 +24,7 @@ _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.005, 0.5
 _POLL_SHARE = 0.1
 
 
-class _Accepted(msgspec.Struct):
+class Accepted(msgspec.Struct):
     id: str
 
 
@@ -62,7 +62,7 @@ class LongWorkMethods(Core):
         **options: Unpack[ImportOptions],
     ) -> Steps[Pending[Imported]]:
         """As `import_table`, but returns once the file has been sent."""
-        steps = self._import(_Accepted, engine, table, file, progress, idempotency_key, options)
+        steps = self._import(Accepted, engine, table, file, progress, idempotency_key, options)
         return Pending((yield from steps).id, Imported)
 
     @method
@@ -91,7 +91,7 @@ class LongWorkMethods(Core):
     @method
     def start_snapshot(self, *, idempotency_key: str | None = None) -> Steps[Pending[Versioned]]:
         """As `take_snapshot`, but returns at once."""
-        accepted = yield from self._operate(_Accepted, "/v1/snapshots", key=idempotency_key)
+        accepted = yield from self._operate(Accepted, "/v1/snapshots", key=idempotency_key)
         return Pending(accepted.id, Versioned)
 
     @method
@@ -119,7 +119,7 @@ class LongWorkMethods(Core):
         self, new: str, *, engine: str, version: int, idempotency_key: str | None = None
     ) -> Steps[Pending[Engine]]:
         """As `restore`, but returns at once."""
-        accepted = yield from self._restore(_Accepted, new, engine, version, idempotency_key)
+        accepted = yield from self._restore(Accepted, new, engine, version, idempotency_key)
         return Pending(accepted.id, Engine)
 
     @method
@@ -180,7 +180,7 @@ class LongWorkMethods(Core):
             if "format" not in query:
                 name = source or str(getattr(file, "name", ""))
                 query["format"] = format_of(name, may_be_gzip=True)
-            upload = None if file is None else Upload(file, progress)
+            upload = None if file is None else FileUpload(file, progress)
             if upload:
                 yield Block(upload.read_head)
             target = f"{engine_path(engine, table)}/import"
@@ -195,7 +195,7 @@ class LongWorkMethods(Core):
         query: dict[str, object] | None = None,
         upload: Upload | None = None,
     ) -> Steps[Reply]:
-        headers = {b"prefer": b"respond-async"} if kind is _Accepted else {}
+        headers = {b"prefer": b"respond-async"} if kind is Accepted else {}
         if upload and upload.is_gzip:
             headers[b"content-encoding"] = b"gzip"
         request = self._request(

@@ -45,6 +45,8 @@ class Table(Struct, frozen=True):
 class Engine(Versioned, frozen=True):
     name: str
     tables: dict[str, Table]
+    label: str | None = None
+    """That of the last import that had one."""
 
 
 class Engines(Versioned, frozen=True):
@@ -62,6 +64,18 @@ class Imported(Updated, frozen=True):
     key: str
     bytes: int
     warnings: list[str]
+
+
+class ImportedTable(Struct, frozen=True):
+    rows: int
+    deleted: int
+    """The keys to delete that had a row."""
+    warnings: list[str]
+
+
+class ImportedTables(Updated, frozen=True):
+    label: str | None
+    tables: dict[str, ImportedTable]
 
 
 class Exported(Versioned, frozen=True):

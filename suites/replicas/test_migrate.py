@@ -10,6 +10,7 @@ import pytest
 
 from suites.replicas.cluster import count, create_counter, step
 from tests.durability.helpers import ADAM, ASYNC, everything
+from tests.support.hours import send_hour
 from tests.support.relay import Relay, lose_reply, lose_request
 from tests.support.server import FRESH, Server, wait_until
 
@@ -50,6 +51,8 @@ def test_nothing_is_lost(bucket_cluster, tmp_path):
             old.call(
                 "POST", f"/v1/engines/e/tables/w/import?format=csv&mode={mode}", content="é,1,2"
             )
+        for hour in (1, 2):
+            send_hour(old, hour, engine="hourly").raise_for_status()
         gradient = {"w": {"keys": ["é"], "values": [[0.3, 0.7]]}}
         old.call("POST", "/v1/engines/e/update", {"gradients": gradient})
         old.call("PUT", "/v1/aliases/live", {"engine": "e"})

@@ -10,10 +10,12 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from click.testing import CliRunner
 
 from app.cli import main
 from app.cli.client import Client
+from tests.api.files import npy, parquet
 from tests.support.server import ROOT, Server
 
 GLOVE = "king 1.0 0.1\nqueen 2.0 0.4\nturnip -1.0 5.0\n\x1b[2J 0.0 -1.0\n"
@@ -127,6 +129,53 @@ def test_an_export_imports_again(run, words, tmp_path):
     assert run(f"lookup {words}/copy king queen") == run(f"lookup {words}/glove king queen")
 
 
+def test_a_checkpoint_is_one_version_of_its_embedding_matrices(run, words, tmp_path):
+    shapes = {"user_emb.weight": (3, 2), "ebc/items/embedding": (2, 4), "norm.weight": (2,)}
+    shapes |= {"fc.weight": (2, 2), "fc.bias": (2,), "conv.weight": (2, 2, 2)}
+    weights = {name: np.ones(shape, np.float16) for name, shape in shapes.items()}
+    weights["ebc/items.keys"] = np.array([70, 90])
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
+    said = run(f"import model.safetensors {words} --label step-1 --if-label ''")
+    assert "conv.weight, fc.bias, fc.weight, norm.weight." in said
+    assert f"Imported 2 tables into {words} as step-1" in said
+    listed = {row[0].partition("/")[2]: (*row[1:4], row[-1]) for row in cells(run(f"ls {words}"))}
+    assert listed.keys() == {"glove", "user_emb", "ebc.items"}
+    assert listed["user_emb"] == ("3", "2", "index", "step-1")
+    assert run(f"lookup {words}/ebc.items 90 --json")["values"] == [[1] * 4]
+    assert "--mode" in run(f"import model.safetensors {words}", status=1)
+    picked = "--tensor head=fc.weight --tensor 'user_*' --mode replace --dry-run --json"
+    assert run(f"import model.safetensors {words} {picked}")["tables"].keys() == {
+        "head",
+        "user_emb",
+    }
+    assert "fc.weight" in run(f"import model.safetensors {words} --tensor fc.bias", status=1)
+
+
+def test_a_folder_is_a_delta_with_deletes(run, words, tmp_path):
+    files = {
+        "glove.deletes.parquet": parquet(word=["king", "jester"]),
+        "items/part-00000.snappy.parquet": parquet(id=[4], v=[[1.0, 2.0]]),
+        "items/.part-00000.snappy.parquet.crc": b"junk",
+        "items/_SUCCESS": b"",
+        "ads.v2.npy.gz": gzip.compress(npy([[1], [2]])),
+        "_SUCCESS": b"",
+    }
+    (tmp_path / "10h/items").mkdir(parents=True)
+    for name, content in files.items():
+        (tmp_path / "10h" / name).write_bytes(content)
+    run(f"import glove.txt {words}/glove --mode replace --label 09h")
+    line = f"import 10h {words} --mode upsert --label 10h --if-label 09h"
+    assert cells(run(line))[:3] == [["ads.v2", "2", "0"], ["glove", "0", "1"], ["items", "1", "0"]]
+    assert run(f"lookup {words}/glove king queen --json")["missing"] == [0]
+    assert "applied already" in run(line, status=1)
+    assert "ENGINE/TABLE" in run(f"import 10h/items {words}", status=1)
+    assert run(f"import 10h/items {words}/again --json")["tables"]["again"]["rows"] == 1
+    (tmp_path / "10h/items.csv").touch()
+    assert "Remove or rename one" in run(line, status=1)
+    (tmp_path / "10h/_temporary").mkdir()
+    assert "_temporary" in run(line, status=1)
+
+
 def test_aliases_snapshots_and_restores(run, words):
     run(f"alias live {words}")
     (row,) = cells(run("ls live"))
@@ -151,12 +200,16 @@ def test_failures_are_a_message_and_a_status(run, words, tmp_path):
     (tmp_path / "glove").write_text(GLOVE)
     for line, status, said in (
         (f"import absent.txt {words}/t", 1, "absent.txt: No such file"),
-        (f"import . {words}/t", 1, "directory"),
+        (f"import . {words}/t", 1, "does not tell the format"),
         (f"import glove {words}/t", 1, "does not tell the format"),
         (f"import glove.txt {words}/glove", 1, "--mode"),
         (f"import glove.txt {words}/t --expect-rows 5", 1, "not the 5 expected"),
         (f"import - {words}/t", 2, "--format"),
-        ("import glove.txt words", 2, "words/glove"),
+        ("import glove.txt words", 1, "ENGINE/TABLE"),
+        ("import glove.txt words/", 2, "words/glove"),
+        ("import . words", 1, "glove tells no format"),
+        ("import - words", 2, "one table"),
+        ("import parts/ words --on-server", 2, "--tensor"),
         (f"export {words}/glove absent/a.vec", 1, "absent/a.vec: No such file"),
         (f"export {words}/glove a.csv", 1, "not an export format"),
         (f"search {words}/glove jester", 1, "'jester' has no row"),

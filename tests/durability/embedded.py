@@ -17,9 +17,10 @@ from app.store.replies import Reply
 from app.store.restore import restore
 from app.store.sqlite import SqliteDatabase
 from app.store.store import Store
-from app.transfer.imports import BODY, SingleImport
-from app.transfer.options import ImportOptions
+from app.transfer.imports import BODY, Import, SingleImport
+from app.transfer.options import ImportOptions, ImportRequest
 from app.transfer.sources import Source
+from tests.api.files import parquet
 from tests.support.server import wait_until
 from tpu.engine import plan_names
 from tpu.engine.catalog import Catalog
@@ -43,6 +44,21 @@ def embedded(folder, node, disk=None):
         if refusals:
             raise StartupError(refusals[0])
         yield Embedded(store)
+
+
+class Overtaken(Task):
+    """Runs one of `writes` each time that the import has read the file's rows."""
+
+    def __init__(self, *writes):
+        super().__init__(threading.Event())
+        self.writes = list(writes)
+        self.reads = 0
+
+    def progress(self, rows):
+        super().progress(rows)
+        self.reads += 1
+        if self.writes:
+            self.writes.pop(0)()
 
 
 class Embedded:
@@ -75,12 +91,22 @@ class Embedded:
 
     def import_csv(self, engine, table, text, mode, task=None):
         """A list of texts is a folder of parts."""
-        parts = [text] if isinstance(text, str) else text
         with TemporaryDirectory() as folder:
-            paths = [Path(folder, f"part-{number}") for number in range(len(parts))]
-            for path, part in zip(paths, parts, strict=True):
-                path.write_text(part)
-            self.load(engine, table, Source(paths), Path(folder), task, mode=mode, placement="host")
+            source = _written(Path(folder, "part"), text)
+            self.load(engine, table, source, Path(folder), task, mode=mode, placement="host")
+
+    def import_many(self, engine, tables, task=None, **labels):
+        """Each table has the `text` of a CSV file, and may have a list of `deleted` keys."""
+        with TemporaryDirectory() as folder:
+            entries, sources = {}, {}
+            for name, options in tables.items():
+                entries[name] = entry = {"source": name, "format": "csv"} | options
+                sources[name] = _written(Path(folder, name), entry.pop("text"))
+                if deleted := entry.pop("deleted", None):
+                    entry["delete_source"] = gone = f"{name}.deletes"
+                    sources[gone] = _written(Path(folder, gone), [parquet(key=deleted)])
+            job = Import(self.store, engine, ImportRequest(tables=entries, **labels))
+            return job.run(sources, Path(folder), task or self._task, None, 64).body
 
     def load(self, engine, table, source, scratch, task=None, **options):
         job = SingleImport(self.store, engine, table, ImportOptions(format="csv", **options))
@@ -110,6 +136,14 @@ class Embedded:
 
     def _write(self, change):
         self.store.writer.submit(Write(lambda: Plan(change(), _no_reply))).result()
+
+
+def _written(stem, contents):
+    parts = [contents] if isinstance(contents, str) else contents
+    paths = [Path(f"{stem}-{number}") for number in range(len(parts))]
+    for path, part in zip(paths, parts, strict=True):
+        path.write_bytes(part.encode() if isinstance(part, str) else part)
+    return Source(paths)
 
 
 def _no_reply(_):

@@ -1,28 +1,13 @@
 """Another write commits after an import has looked at its table, and before its own commit."""
 
 import struct
-import threading
 
 import pytest
 
-from app.store.operations import Task
-from tests.durability.embedded import embedded
+from tests.durability.embedded import Overtaken, embedded
 from tpu.errors import Conflict
 
 FILE = "1,10,10\n2,20,20\n"
-
-
-class Overtaken(Task):
-    """Runs one of `writes` each time that the import has read the file's rows."""
-
-    def __init__(self, *writes):
-        super().__init__(threading.Event())
-        self.writes = list(writes)
-
-    def progress(self, rows):
-        super().progress(rows)
-        if self.writes:
-            self.writes.pop(0)()
 
 
 def upsert(store):

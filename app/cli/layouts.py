@@ -1,0 +1,138 @@
+"""Which tables a checkpoint or a folder holds."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import click
+from safetensors import SafetensorError, safe_open
+
+from app.cli.client import TableImport
+from app.cli.client.files import format_of
+from app.cli.output import printable
+from app.transfer.folders import part_names
+from tpu.errors import Invalid
+
+_DELETES = ".deletes"
+_FLOATS = ("F64", "F32", "F16", "BF16")
+# What PyTorch, Flax and Keras call a layer's one matrix.
+_MATRIX = re.compile(r"[./](weight|embedding|embeddings)$")
+_NUMBERED_PART = re.compile(r"^part[-.][0-9]|[0-9]-of-[0-9]")
+_MOST_LISTED = 10
+
+Tables = dict[str, TableImport]
+
+
+def tables_in_folder(folder: Path, *, knows_format: bool) -> Tables:
+    """`items.parquet` or `items/` is the table `items`, and `items.deletes…` its deleted keys."""
+    try:
+        names = part_names(str(folder), [entry.name for entry in folder.iterdir()])
+    except Invalid as error:
+        raise _refusal(error.message) from None
+    tables: Tables = {}
+    for path in (folder / name for name in names):
+        name = path.name if path.is_dir() else _stem(path, knows_format=knows_format)
+        if _NUMBERED_PART.search(name):
+            raise _refusal(f"{folder} holds numbered parts. Name their table, as ENGINE/TABLE.")
+        table = tables.setdefault(name.removesuffix(_DELETES), {})
+        if name.endswith(_DELETES):
+            other = table.setdefault("delete_file", path)
+        else:
+            other = table.setdefault("file", path)
+        if other is not path:
+            raise _refusal(f"Both {other} and {path} would be {name!r}. Remove or rename one.")
+    return tables
+
+
+def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
+    """Without `wanted`, every matrix of floats but those of dense layers."""
+    path.stat()  # The library's error would not name the file.
+    try:
+        with safe_open(path, "numpy") as file:
+            is_export = "tpu_embedding_server.format_version" in (file.metadata() or {})
+            tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            matrices = [
+                name
+                for name, tensor in tensors.items()
+                if len(tensor.get_shape()) == 2 and tensor.get_dtype() in _FLOATS
+            ]
+    except SafetensorError as error:
+        raise _refusal(
+            f"{path} is neither a folder nor a whole, uncompressed safetensors file ({error}). "
+            "To load it into one table, name that, as ENGINE/TABLE."
+        ) from None
+    if is_export:
+        raise _refusal(f"{path} is the export of one table. Name it, as ENGINE/TABLE.")
+    embeddings = [name for name in matrices if not _is_dense(name, set(tensors))]
+    chosen = [one for text in wanted for one in _matching(text, matrices)] or embeddings
+    if not chosen:
+        raise _refusal(f"{path} has no embedding matrix. Name a matrix with --tensor.")
+    tables = named_tensors(chosen)
+    keys_of = {name: keys for name in matrices if (keys := _keys_name(name)) in tensors}
+    for table in tables.values():
+        table["file"] = path
+        table["key_column"] = keys_of.get(table["tensor"] or "")
+        if keys_of and not table["key_column"]:
+            table["key"] = "index"  # The server would ask whether another table's keys are meant.
+    used = {name for table in tables.values() for name in table.values()}
+    if not wanted and (left := sorted(tensors.keys() - used)):
+        note = f"Left out, as dense layers or no matrices of floats: {_listed(left)}."
+        click.echo(printable(note), err=True)
+    return tables
+
+
+def named_tensors(texts: Sequence[str]) -> Tables:
+    """Each is `TABLE=TENSOR`, or a tensor: `user_emb.weight` is the table `user_emb`."""
+    tables: Tables = {}
+    for text in texts:
+        name, _, tensor = text.rpartition("=")
+        name = name or _MATRIX.sub("", tensor).replace("/", ".")
+        table = tables.setdefault(name, {"format": "safetensors", "tensor": tensor})
+        if table["tensor"] != tensor:
+            both = f"Both {table['tensor']!r} and {tensor!r} would be the table {name!r}."
+            raise _refusal(f"{both} Name them with --tensor TABLE=TENSOR.")
+    return tables
+
+
+def _keys_name(matrix: str) -> str:
+    return f"{_MATRIX.sub('', matrix)}.keys"
+
+
+def _is_dense(name: str, tensors: set[str]) -> bool:
+    """A layer with a bias, or what Flax and Keras call a kernel."""
+    return name.endswith("kernel") or (
+        "weight" in name and "bias".join(name.rsplit("weight", 1)) in tensors
+    )
+
+
+def _matching(text: str, matrices: list[str]) -> list[str]:
+    table, equals, pattern = text.rpartition("=")
+    found = [pattern] if pattern in matrices else [m for m in matrices if fnmatchcase(m, pattern)]
+    if not found:
+        raise _refusal(f"No matrix of floats matches {pattern!r}. There are: {_listed(matrices)}.")
+    return [table + equals + tensor for tensor in found]
+
+
+def _stem(path: Path, *, knows_format: bool) -> str:
+    plain = re.sub(r"(?i)\.gz$", "", path.name)
+    if plain.endswith(_DELETES):
+        return plain
+    try:
+        if not knows_format:
+            format_of(plain)
+    except ValueError:
+        raise _refusal(
+            f"The name of {path} tells no format. If it is a table, give --format; if not, move "
+            "it away, or start its name with '_'."
+        ) from None
+    return re.sub(r"\.(snappy|zstd|gz|lz4)$", "", Path(plain).stem)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return (", ".join(names[:_MOST_LISTED]) or "none") + more
+
+
+def _refusal(message: str) -> click.ClickException:
+    return click.ClickException(printable(message))

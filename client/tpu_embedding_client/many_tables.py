@@ -1,0 +1,130 @@
+"""Imports of many tables as one version: a checkpoint, or a delta."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, TypeAlias, TypedDict, TypeVar, Unpack
+
+from .core import engine_path
+from .features import without_none
+from .files import PathLike, Progress, format_of, format_of_parts
+from .forms import Form
+from .long_work import Accepted, LongWorkMethods
+from .options import ImportOptions
+from .replies import ImportedTables, Pending
+from .steps import Block, Steps, method
+
+Reply = TypeVar("Reply")
+
+# Above this, asking first whether `if_label` holds costs little beside an upload in vain.
+_ASKS_FIRST_BYTES = 32 << 20
+_LOCAL_TWINS = {"source": "file", "delete_source": "delete_file"}
+
+
+class TableImport(ImportOptions, total=False):
+    """One table's share of an import: local files, or sources on the server."""
+
+    file: PathLike | BinaryIO | None
+    """A file, or a folder of parts. One that several tables name is sent once."""
+    delete_file: PathLike | BinaryIO | None
+    """The same, in Parquet with one column: keys to delete first. It may stand alone."""
+    delete_source: str | None
+    """As `delete_file`, under the server's `--import-root`."""
+
+
+class ImportTablesOptions(TypedDict, total=False):
+    label: str | None
+    """Becomes the engine's. Without one, the engine keeps its own."""
+    if_label: str | None
+    """A `Conflict` unless the engine has this label. Here `None` is a condition too: none yet."""
+    mode: Literal["replace", "upsert"] | None
+    """For each table that has rows to load and no mode of its own."""
+    dry_run: bool
+
+
+Tables: TypeAlias = Mapping[str, PathLike | TableImport]
+
+
+class ManyTablesMethods(LongWorkMethods):
+    @method
+    def import_tables(
+        self,
+        engine: str,
+        tables: Tables,
+        *,
+        progress: Progress | None = None,
+        idempotency_key: str | None = None,
+        **options: Unpack[ImportTablesOptions],
+    ) -> Steps[ImportedTables]:
+        """Loads, updates and deletes from many tables, as one version or not at all.
+
+        A bare path stands for `{"file": path}`. `progress` counts bytes.
+        """
+        return self._import_many(ImportedTables, engine, tables, progress, idempotency_key, options)
+
+    @method
+    def start_import_tables(
+        self,
+        engine: str,
+        tables: Tables,
+        *,
+        progress: Progress | None = None,
+        idempotency_key: str | None = None,
+        **options: Unpack[ImportTablesOptions],
+    ) -> Steps[Pending[ImportedTables]]:
+        """As `import_tables`, but returns once the files have been sent."""
+        steps = self._import_many(Accepted, engine, tables, progress, idempotency_key, options)
+        return Pending((yield from steps).id, ImportedTables)
+
+    def _import_many(
+        self,
+        kind: type[Reply],
+        engine: str,
+        tables: Tables,
+        progress: Progress | None,
+        key: str | None,
+        options: ImportTablesOptions,
+    ) -> Steps[Reply]:
+        target, fields = f"{engine_path(engine)}/import", dict(options)
+        mode = fields.pop("mode", None)
+        entries = {
+            name: {"file": table} if isinstance(table, str | os.PathLike) else without_none(**table)
+            for name, table in tables.items()
+        }
+        given = {member for entry in entries.values() for member in entry}
+        is_local = not given.isdisjoint(_LOCAL_TWINS.values())
+        if is_local and not given.isdisjoint(_LOCAL_TWINS):
+            raise TypeError("An import takes local files or sources on the server, and not both.")
+        with ExitStack() as opened:
+            form = Form(opened, progress)
+            form.request = request = fields | {"tables": entries}
+            yield Block(partial(_complete, entries, mode, form))
+            if not is_local:
+                return (yield from self._operate(kind, target, request, key))
+            # Under a caller's own key this may be a repeat, which finds the label moved on.
+            if "if_label" in options and key is None and form.size > _ASKS_FIRST_BYTES:
+                bare = self._request("POST", target, fields | {"tables": {}, "dry_run": True})
+                yield from self._ask(ImportedTables, bare)
+            return (yield from self._operate(kind, target, None, key, upload=form))
+
+
+def _complete(entries: Mapping[str, dict[str, Any]], mode: object, form: Form) -> None:
+    """Fills in modes and formats, and moves local files to the form."""
+    for entry in entries.values():
+        file, source = entry.get("file"), entry.get("source")
+        for member, twin in _LOCAL_TWINS.items():
+            if twin in entry:
+                entry[member] = form.add(entry.pop(twin))
+        if "source" in entry:
+            if mode is not None:
+                entry.setdefault("mode", mode)
+            if "format" not in entry:
+                entry["format"] = format_of(source, may_be_gzip=True) if source else _format(file)
+
+
+def _format(file: object) -> str:
+    if not isinstance(file, str | os.PathLike):
+        return format_of(str(getattr(file, "name", "")), may_be_gzip=True)
+    return format_of_parts(Path(file)) if Path(file).is_dir() else format_of(file, may_be_gzip=True)
