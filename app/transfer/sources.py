@@ -20,8 +20,9 @@ class Source:
     paths: list[Path]
     check_whole: Callable[[], None] = lambda: None
 
-    def has_bytes(self) -> bool:
-        return any(path.exists() and path.stat().st_size for path in self.paths)
+    def size(self) -> int:
+        """A file that has gone is left for its reader to report."""
+        return sum(path.stat().st_size for path in self.paths if path.exists())
 
 
 class ImportRoot(ABC):

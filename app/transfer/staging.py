@@ -20,6 +20,9 @@ from tpu.engine.keys import Keys
 from tpu.engine.table import Table
 from tpu.errors import Conflict, Invalid
 
+# For a smaller file, a thread that reads ahead costs more than it saves.
+_READ_AT_ONCE_BYTES = 2 << 20
+
 
 class Reading(NamedTuple):
     """What the tables of one import share."""
@@ -135,10 +138,10 @@ class Staged(ExitStack):
         }
 
     def _open_rows(self, source: Source, reading: Reading) -> None:
-        options, spec = self._options, self._spec_before
+        options, spec, size = self._options, self._spec_before, source.size()
         assert options.format
         # An hour may bring no rows for some table. A file of no bytes is more likely a failure.
-        may_be_idle = bool(spec) and options.mode == "upsert" and source.has_bytes()
+        may_be_idle = bool(spec) and options.mode == "upsert" and size > 0
         read_options = replace(
             reading.options,
             key=spec.key if spec else options.key,
@@ -151,7 +154,8 @@ class Staged(ExitStack):
             encoding=options.encoding,
         )
         contents = formats.read(options.format, source.paths, read_options)
-        contents.pieces = read_ahead(contents.pieces)
+        if size > _READ_AT_ONCE_BYTES:
+            contents.pieces = read_ahead(contents.pieces)
         # An error's traceback would keep the file open, and its space in use.
         self.callback(contents.pieces.close)
         self._source, self._warnings = source, contents.warnings
