@@ -103,6 +103,21 @@ def test_an_index_table_is_reset_and_lengthened_as_if_it_had_been_made_so(placed
     assert engine.search(vectors=[[1, 1]], k=1)["keys"] == [[2999]]
 
 
+def test_filters_follow_an_import(placed):
+    engine = placed.create_t()
+    engine.publish({"stock": csv("s", key="int64")}, {"s": "1,1\n5,1\n6,1\n"})
+
+    def found(table, within):
+        dim = engine.table(table)["spec"]["dim"]
+        return set(engine.search(table, vectors=[[1] * dim], within=[within])["keys"][0])
+
+    assert found("t", "stock") == found("stock", "t") == {1}
+    engine.publish({"t": csv("t", mode="upsert")}, {"t": "5,1,1\n"})
+    assert found("t", "stock") == found("stock", "t") == {1, 5}
+    engine.publish({"stock": {"delete_source": "d"}}, {"d": parquet(key=[1])})
+    assert found("t", "stock") == found("stock", "t") == {5}
+
+
 def test_deletes_make_room_under_max_rows(plain):
     engine = plain.create(t={"dim": 2, "max_rows": 2})
     engine.upsert([1, 2], T_ROWS[:2])

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import httpx
+import numpy as np
 import pytest
 
 from app.store.backup import load_backup
@@ -133,16 +134,25 @@ def test_only_a_table_that_fills_meanwhile_is_read_again(tmp_path, node):
         assert store.contents() == before
 
 
+@pytest.mark.parametrize("key", ["int64", "index"])
 @pytest.mark.parametrize(("held", "is_copied"), [(40, True), (41, False)])
 def test_only_a_delta_of_a_quarter_of_a_table_may_copy_it(
-    tmp_path, node, monkeypatch, held, is_copied
+    tmp_path, node, monkeypatch, key, held, is_copied
 ):
     monkeypatch.setattr("app.formats.common.assembly.PIECE_BYTES", 1)
     with embedded(tmp_path, node) as store:
-        store.import_csv("e", "t", "".join(f"{key},1,1\n" for key in range(held)), None)
+        whole = "".join(f"{row},1,1\n" for row in range(held))
+        store.import_many("e", {"t": {"text": whole, "key": key} | UPSERT})
         storage = store.catalog.find("e").table("t").store
-        store.import_csv("e", "t", [f"{key},2,2\n" for key in range(10)], "upsert")
+        store.import_csv("e", "t", [f"{row},2,2\n" for row in range(35, 45)], "upsert")
         assert (store.catalog.find("e").table("t").store is not storage) == is_copied
+        before = store.contents()
+        firsts = [
+            np.frombuffer(row[0], "f4")[0] for _, row in sorted(before[1]["e", "t"][2].items())
+        ]
+        assert firsts == [1] * 35 + [2] * 10
+    with embedded(tmp_path, node) as store:
+        assert store.contents() == before
 
 
 def test_a_delta_is_written_in_place_and_saved_in_one_file(tmp_path, node):

@@ -97,9 +97,9 @@ class _LengtheningWrite(LocatedWrite):
             (executor.reserve_tightly if tightly else executor.reserve)(buffer, self.rows_after)
 
     def apply(self) -> None:
-        index = self.table.index
-        assert isinstance(index, DenseIndex)
-        index.count = index.end = self.rows_after
+        index, longer = self.table.index, DenseIndex(self.rows_after)
+        # With a new edition, so that searches work their filters out again.
+        index.count, index.end, index.edition = longer.count, longer.end, longer.edition
         super().apply()
 
 

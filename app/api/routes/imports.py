@@ -29,19 +29,7 @@ from tpu.errors import Invalid
 router = APIRouter(prefix="/v1/engines/{engine}", tags=["files"], responses=ERRORS)
 
 _PIECES_A_TURN = 16
-_DELTA = {
-    "tables": {
-        "items": {
-            "source": "10h/items.parquet",
-            "format": "parquet",
-            "mode": "upsert",
-            "delete_source": "10h/items.deletes.parquet",
-        }
-    },
-    "label": "10h",
-    "if_label": "09h",
-}
-_MANY = takes(ImportRequest, _DELTA, IDEMPOTENCY_KEY, PREFER)
+_MANY = takes(ImportRequest, {"tables": {}, "label": "monday"}, IDEMPOTENCY_KEY, PREFER)
 _MANY["requestBody"]["content"][multipart.MEDIA_TYPE] = {
     "schema": {
         "type": "object",
