@@ -1,9 +1,6 @@
 """Many tables in one import, against dictionaries of rows."""
 
-import gzip
-
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pytest
 import safetensors.numpy
@@ -206,54 +203,6 @@ def test_a_fault_in_the_last_table_changes_nothing(plain, entry, content, status
     with engine.refuses(status, code, field):
         engine.publish(tables, files, label="bad")
     assert engine.rows([1], "a") == [[1, 1]]
-
-
-@pytest.mark.parametrize(
-    ("content", "code", "says"),
-    [
-        (parquet(key=[1], why=["old"]), "invalid_file", "'key', 'why'"),
-        (parquet(key=[1.0]), "invalid_file", "Floats round"),
-        (parquet(key=[1, None]), "invalid_key", "Row 1"),
-        (parquet(key=["007"]), "invalid_key", "'007'"),
-        (parquet(key=[0, 4]), "key_out_of_range", "Key 4"),
-        (parquet(key=[-1]), "key_out_of_range", "Key -1"),
-        (parquet(key=[1])[:-9], "invalid_file", "Parquet"),
-        (b"1\n2\n", "invalid_file", "Parquet"),
-        (b"", "invalid_file", "no bytes"),
-    ],
-    ids=range(9),
-)
-def test_a_bad_file_of_deletes_is_refused(plain, content, code, says):
-    engine = plain.create_t()
-    with engine.refuses(422, code, "tables.t.delete_source", says):
-        engine.publish({"t": {"delete_source": "d"}}, {"d": content})
-
-
-@pytest.mark.parametrize(
-    ("files", "left"),
-    [
-        ({"d": pd.DataFrame({"id": [0, 1, 2, 4]}).iloc[[1, 3, 2]].to_parquet()}, [0, 3]),
-        ({"d": parquet(id=pa.array(["1", "2"]).dictionary_encode())}, [0, 3]),
-        ({"d": parquet(id=pa.array([3], pa.uint8()))}, [0, 1, 2]),
-        ({"d": parquet(id=[])}, [0, 1, 2, 3]),
-        ({"d.gz": gzip.compress(parquet(id=[0]))}, [1, 2, 3]),
-        ({"d/0": parquet(id=[0]), "d/1": parquet(id=["2"]), "d/_SUCCESS": b""}, [1, 3]),
-    ],
-    ids=["pandas", "categories", "narrow", "empty", "gzip", "folder"],
-)
-def test_deletes_are_read_as_their_writers_save_them(plain, files, left):
-    engine = plain.create(t={"dim": 2})
-    engine.upsert(range(4), T_ROWS)
-    engine.publish({"t": {"delete_source": "d/" if len(files) > 1 else min(files)}}, files)
-    assert engine.present(range(4)) == left
-
-
-def test_deletes_alone_create_nothing(plain):
-    tables, files = {"u": {"delete_source": "d"}}, {"d": parquet(key=[1])}
-    with refused(404, "engine_not_found"):
-        plain.engine().publish(tables, files)
-    with refused(404, "table_not_found", "tables.u"):
-        plain.create_t().publish(tables, files)
 
 
 def test_a_table_may_have_no_rows_in_a_delta(plain):

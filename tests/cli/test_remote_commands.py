@@ -180,7 +180,7 @@ def test_a_folder_is_a_delta_with_deletes(run, words, tmp_path):
     (tmp_path / "10h/items").mkdir(parents=True)
     for name, content in files.items():
         (tmp_path / "10h" / name).write_bytes(content)
-    run(f"import glove.txt {words}/glove --mode replace --label 09h")
+    run(f"import - {words}/glove --format word2vec --mode replace --label 09h", input=GLOVE)
     line = f"import 10h {words} --mode upsert --label 10h --if-label 09h"
     assert cells(run(line))[:3] == [["ads.v2", "2", "0"], ["glove", "0", "1"], ["items", "1", "0"]]
     assert run(f"lookup {words}/glove king queen --json")["missing"] == [0]

@@ -187,7 +187,7 @@ def test_every_route_has_a_method(connect, server, tmp_path):
         *[(plain, engine) for plain in ("get_engine", "delete_engine", "update")],
         *[(plain, engine, table, []) for plain in ("lookup", "search", "add_table")],
         *[(plain, engine, table) for plain in ("patch_table", "drop_table")],
-        ("create_engine", engine, {}),
+        *[(plain, engine, {}) for plain in ("create_engine", "import_tables")],
         ("set_alias", "{alias}", engine),
         ("delete_alias", "{alias}"),
         ("get_operation", "{id}"),

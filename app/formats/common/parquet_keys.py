@@ -11,10 +11,12 @@ from app.formats.common.assembly import assemble
 from app.formats.common.choices import listed
 from app.formats.common.interface import Contents, ReadOptions
 from app.formats.common.parquet_file import check_row_count, opened, plain_keys
-from app.formats.common.parquet_schema import PANDAS_INDEX, key_type_of
+from app.formats.common.parquet_schema import PANDAS_INDEX, key_type_of, pandas_range
 from app.formats.common.part import Arrow, Batch, Part, invalid_file, rows_from
 from tpu.engine.rows import PIECE_BYTES
 from tpu.errors import quoted
+
+_RANGE_AT_ONCE = 1 << 14
 
 
 def open_keys(paths: Sequence[Path], options: ReadOptions) -> Contents:
@@ -29,21 +31,32 @@ def open_keys(paths: Sequence[Path], options: ReadOptions) -> Contents:
 
 def _open_part(path: Path, options: ReadOptions) -> Part:
     with opened(path) as file:
-        if not file.metadata.num_rows:  # Its column may have any type, or be absent.
-            return Part(dim=1, key=options.key, batches=lambda: iter(()))
-        column = _only_column(file.schema_arrow)
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+        index, numbers = pandas_range(schema, rows if schema.names else None)
+        if not rows or not schema.names:  # The column of an empty file may have any type.
+            return Part(dim=1, key=options.key, batches=partial(_of_range, numbers))
+        column = _only_column(schema if index is None else schema.append(pa.field(index, "int64")))
     key_bytes = options.max_key_bytes if key_type_of(column.type) == "string" else 8
 
     def batches() -> Iterator[Batch]:
         step, seen = max(1, PIECE_BYTES // key_bytes), 0
         with opened(path) as file:
             for table in file.iter_batches(step, columns=[column.name], use_threads=False):
-                zeros = partial(np.zeros, (len(table), 1), np.float32)
-                yield Batch(keys=plain_keys(table[0]), values=zeros, place=rows_from(seen))
+                yield _batch(plain_keys(table[0]), seen)
                 seen += len(table)
             check_row_count(file, seen)
 
     return Part(dim=1, key=options.key, batches=batches)
+
+
+def _of_range(numbers: range) -> Iterator[Batch]:
+    for first in range(0, len(numbers), _RANGE_AT_ONCE):
+        yield _batch(pa.array(numbers[first : first + _RANGE_AT_ONCE], pa.int64()), first)
+
+
+def _batch(keys: Arrow, first: int) -> Batch:
+    zeros = partial(np.zeros, (len(keys), 1), np.float32)
+    return Batch(keys=keys, values=zeros, place=rows_from(first))
 
 
 def _only_column(schema: Arrow) -> Arrow:

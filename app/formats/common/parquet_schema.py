@@ -13,15 +13,18 @@ PANDAS_INDEX = "__index_level_0__"
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
-def pandas_range(schema: Arrow, rows: int) -> tuple[str | None, range]:
-    """pandas saves evenly spaced keys as a note in the metadata, with no column."""
+def pandas_range(schema: Arrow, rows: int | None) -> tuple[str | None, range]:
+    """pandas saves evenly spaced keys as a note in the metadata, with no column.
+
+    `rows` is None for a file with no column at all, which counts no rows.
+    """
     try:
         (index,) = schema.pandas_metadata["index_columns"]
         name, keys = index["name"], range(index["start"], index["stop"], index["step"])
-        is_whole = len(keys) == rows and max(abs(keys.start), abs(keys.stop)) < 2**63
+        is_whole = rows in (None, len(keys)) and max(abs(keys.start), abs(keys.stop)) < 2**63
     except (TypeError, ValueError, KeyError, OverflowError, RecursionError):
         return None, range(0)
-    if not is_whole or (name is None and keys == range(rows)) or name in schema.names:
+    if not is_whole or (name is None and keys == range(rows or 0)) or name in schema.names:
         return None, range(0)
     return PANDAS_INDEX if name is None else str(name), keys
 
