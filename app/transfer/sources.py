@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.formats.common.unchanged import Unchanged, source_changed
 from app.settings import MiB
-from app.transfer.arrival import is_gzip_name, keep
+from app.transfer.arrival import is_gzip_name, keep, place_for
 from app.transfer.folders import check_counted, part_names
 from tpu.errors import Invalid, NotFound, quoted
 
@@ -19,6 +19,10 @@ class Source:
 
     paths: list[Path]
     check_whole: Callable[[], None] = lambda: None
+
+    def size(self) -> int:
+        """A file that has gone is left for its reader to report."""
+        return sum(path.stat().st_size for path in self.paths if path.exists())
 
 
 class ImportRoot(ABC):
@@ -75,7 +79,8 @@ class LocalRoot(ImportRoot):
             if not (is_gzip_name(name) or is_gzip_name(part.name)):
                 return part
             try:
-                return keep(_chunks(source, part), scratch / str(number) / name, check, gzip=True)
+                copy = place_for(name, number, scratch)
+                return keep(chunks_of(source, part), copy, check, gzip=True)
             except (Invalid, NotFound):
                 unchanged.check(part)
                 raise
@@ -104,7 +109,7 @@ def _reading(source: str) -> Iterator[None]:
         raise unreadable_source(source, getattr(error, "strerror", None)) from error
 
 
-def _chunks(source: str, path: Path) -> Iterator[bytes]:
+def chunks_of(source: str, path: Path) -> Iterator[bytes]:
     with _reading(source), path.open("rb") as file:
         while chunk := file.read(MiB):
             yield chunk

@@ -20,6 +20,7 @@ from .errors import (
     UnexpectedReply,
 )
 from .features import Feature
+from .many_tables import TableImport
 from .options import ImportOptions, TablePatch, TableSpec
 from .replies import (
     AliasMoved,
@@ -28,6 +29,8 @@ from .replies import (
     Exported,
     Hits,
     Imported,
+    ImportedTable,
+    ImportedTables,
     Lookup,
     Node,
     Operation,
@@ -55,6 +58,8 @@ __all__ = [
     "Hits",
     "ImportOptions",
     "Imported",
+    "ImportedTable",
+    "ImportedTables",
     "Invalid",
     "Lookup",
     "NoRoom",
@@ -69,6 +74,7 @@ __all__ = [
     "Scores",
     "Snapshot",
     "Table",
+    "TableImport",
     "TablePatch",
     "TableSpec",
     "TimedOut",
