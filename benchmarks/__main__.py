@@ -12,6 +12,7 @@ NAMES = (
     "training",
     "durability",
     "files",
+    "deltas",
     "interfaces",
     "overload",
     "stalls",

@@ -1,10 +1,13 @@
-"""Commands for engines, aliases and snapshots."""
+"""Commands for engines, tables, aliases and snapshots."""
+
+from typing import Any
 
 import click
+import msgspec
 
-from app.cli.client import Client
+from app.cli.client import Client, TablePatch
 from app.cli.output import Output, progress_bar, size
-from app.cli.remote import connected
+from app.cli.remote import TablePath, connected, table_argument
 
 _TABLE_HEADINGS = (
     "TABLE",
@@ -38,6 +41,32 @@ def ls(client: Client, output: Output, engine: str | None) -> None:
         if not found.tables:
             rows.append((f"{found.name}/", *"------", *of_engine))
     output.table(one or listed, _TABLE_HEADINGS, rows)
+
+
+def _changes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    changes = {}
+    for name, _equals, value in (text.partition("=") for text in texts):
+        if name not in TablePatch.__annotations__:
+            raise click.BadParameter(
+                f"{name!r} is not one of {', '.join(TablePatch.__annotations__)}."
+            )
+        try:
+            changes[name] = value if value in ("error", "evict") else msgspec.json.decode(value)
+        except msgspec.DecodeError as error:
+            raise click.BadParameter(f"The value of {name} is not JSON: {error}.") from error
+    return changes
+
+
+@click.command()
+@table_argument
+@click.argument("changes", nargs=-1, required=True, metavar="FIELD=JSON...", callback=_changes)
+@connected
+def patch(client: Client, output: Output, path: TablePath, changes: dict[str, Any]) -> None:
+    """Change how a table trains or is bounded, as in admit_probability=0.1 ttl_seconds=null."""
+    engine = client.patch_table(*path, **changes)
+    spec = engine.tables[path.table].spec
+    rows = ((name, msgspec.json.encode(value).decode()) for name, value in spec.items())
+    output.table(engine, ("FIELD", "VALUE"), rows)
 
 
 @click.command()
@@ -111,4 +140,4 @@ def restore(client: Client, output: Output, engine: str, version: int, new: str)
     output.line(made, f"Restored {engine} at version {version} as {new}, with {rows:,} rows.")
 
 
-COMMANDS = (ls, alias, snapshot, restore)
+COMMANDS = (ls, patch, alias, snapshot, restore)

@@ -88,6 +88,15 @@ def test_search_takes_filters_and_score_takes_candidates(run, words, environment
     assert "Give --query or --vector" in run(f"score {words}/glove queen", status=2)
 
 
+def test_patch(run, words):
+    changes = "admit_probability=0.1 max_rows=9 when_full=evict ttl_seconds=null"
+    spec = dict(cells(run(f"patch {words}/glove {changes}")))
+    assert (spec["admit_probability"], spec["when_full"]) == ("0.1", '"evict"')
+    assert "admit_probability" in run(f"patch {words}/glove admit_probability=2", status=1)
+    assert "not one of optimizer" in run(f"patch {words}/glove dim=3", status=2)
+    assert "max_rows is not JSON" in run(f"patch {words}/glove max_rows", status=2)
+
+
 def test_a_frozen_table_gives_an_unknown_key_no_noise(run, words, environment):
     with Client(environment["EMBED_URL"], key="k") as client:
         client.add_table(

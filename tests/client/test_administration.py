@@ -196,6 +196,7 @@ def test_every_route_has_a_method(connect, server, tmp_path):
         with pytest.raises(NotFound):
             getattr(client, method)(*arguments)
     for call in (
+        lambda: client.score(engine, table, [], candidates=[]),
         lambda: client.import_table(engine, table, source="a.npy"),
         lambda: client.export_table(engine, table, tmp_path / "a.npy"),
         lambda: client.restore("{new}", engine=engine, version=1),

@@ -52,6 +52,9 @@ class DenseIndex:
     nbytes = 0
 
     def __init__(self, rows: int) -> None:
+        self.lengthen(rows)
+
+    def lengthen(self, rows: int) -> None:
         self.count = self.end = rows
         self.edition = next(_editions)
 

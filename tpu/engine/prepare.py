@@ -12,7 +12,6 @@ from tpu.engine.pending import Pending, PendingWrites
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import NoRoom
-from tpu.executors.interface import Buffer
 from tpu.executors.memory import Growth, require_room
 from tpu.runtime.node import Node
 
@@ -41,12 +40,9 @@ class LocatedWrite:
 
     @property
     def deserves_a_copy(self) -> bool:
-        pieces = self.write.pieces
-        return len(
-            pieces
-        ) > _MOST_PIECES_IN_PLACE and self.table.index.count <= _MOST_COPIED_PER_WRITTEN * sum(
-            map(len, pieces)
-        )
+        pieces, held = self.write.pieces, self.table.index.count
+        is_large = len(pieces) > _MOST_PIECES_IN_PLACE
+        return is_large and held <= _MOST_COPIED_PER_WRITTEN * sum(map(len, pieces))
 
     def as_pending(self) -> PendingWrites:
         write, earlier = self.write, [self._ahead.keys] if self._ahead else []
@@ -93,23 +89,18 @@ class _LengtheningWrite(LocatedWrite):
     def reserve(self, *, tightly: bool = False) -> None:
         executor = self.table.executor
         self.table.store.magnitudes.reserve(self.rows_after)
-        for buffer in _buffers_of(self.table):
+        for buffer in self.table.buffers:
             (executor.reserve_tightly if tightly else executor.reserve)(buffer, self.rows_after)
 
     def apply(self) -> None:
-        index, longer = self.table.index, DenseIndex(self.rows_after)
-        # With a new edition, so that searches work their filters out again.
-        index.count, index.end, index.edition = longer.count, longer.end, longer.edition
+        assert isinstance(self.table.index, DenseIndex)
+        self.table.index.lengthen(self.rows_after)
         super().apply()
 
 
 def lengthening(table: Table, rows: int) -> Iterator[Growth]:
     """What it takes to give an `index` table so many rows."""
-    return (table.executor.growth(one, rows) for one in _buffers_of(table) if rows > one.capacity)
-
-
-def _buffers_of(table: Table) -> list[Buffer]:
-    return [table.store.buffer, *table.state.buffers.values()]
+    return (table.executor.growth(one, rows) for one in table.buffers if rows > one.capacity)
 
 
 @dataclass(frozen=True)

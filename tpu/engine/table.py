@@ -30,7 +30,7 @@ class Table(Resource):
         self.executor = store.executor
         self.index = store.index
         self.format = spec.row_format
-        self._buffers = [store.buffer, *state.buffers.values()]
+        self.buffers = [store.buffer, *state.buffers.values()]
         self._program = spec.optimizer.program(spec.dim) if spec.optimizer else None
         self.row_bytes = spec.row_bytes
         self.piece_rows = max(1, PIECE_BYTES // self.row_bytes)
@@ -101,13 +101,13 @@ class Table(Resource):
 
     def gather(self, slots: Slots) -> tuple[Stored, dict[str, Floats]]:
         """Stored rows and their state, perhaps read-only. Slot -1 gives zeros."""
-        values, *state = self.executor.read([Gather(buffer, slots) for buffer in self._buffers])()
+        values, *state = self.executor.read([Gather(buffer, slots) for buffer in self.buffers])()
         return values, dict(zip(self.state.buffers, state, strict=True))
 
     def step(self, slots: Slots, gradient: Floats, settings: Mapping[str, float]) -> Stepped:
         """What the optimizer would make of these rows and their state."""
         assert self._program
-        return self.executor.step_stored(self._program, self._buffers, slots, gradient, settings)
+        return self.executor.step_stored(self._program, self.buffers, slots, gradient, settings)
 
     def step_block(self, rows: Rows, gradient: Floats, settings: Mapping[str, float]) -> Stepped:
         assert self._program
@@ -122,7 +122,7 @@ class Table(Resource):
         return not isinstance(self.index, HashIndex) or (
             self.index.has_room(rows, key_text_bytes)
             and rows <= len(self.store.magnitudes.bounds) * STRETCH_SLOTS
-            and all(rows <= buffer.capacity for buffer in self._buffers)
+            and all(rows <= buffer.capacity for buffer in self.buffers)
         )
 
     def growths(self, rows: int, key_text_bytes: int = 0) -> Iterator[Growth]:
@@ -130,7 +130,7 @@ class Table(Resource):
         if isinstance(self.index, HashIndex):
             if (of_keys := self.index.growth(rows, key_text_bytes)).new_bytes:
                 yield of_keys
-            for buffer in self._buffers:
+            for buffer in self.buffers:
                 if rows > buffer.capacity:
                     yield self.executor.growth(buffer, rows)
 
@@ -143,7 +143,7 @@ class Table(Resource):
         self.index.reserve(rows, key_text_bytes)
         self.store.magnitudes.reserve(rows)
         grow = self.executor.reserve_tightly if tightly else self.executor.reserve
-        for buffer in self._buffers:
+        for buffer in self.buffers:
             grow(buffer, rows)
 
     def write(self, rows: Rows, slots: Slots, time: int = 0) -> None:
