@@ -21,6 +21,7 @@ from tpu.native import inline, kernel, reads, short_if_small
 
 # orjson holds the GIL, for a few milliseconds on this many numbers.
 _NUMBERS_AT_ONCE = 1 << 17
+_NUMBERS_FOR_A_LIST = 8
 # The one float32 whose shortest decimal form, read as a double, rounds to another float32.
 _MISREAD = np.float32(7.0385307e-26)
 _NIL, _FLOAT32, _ARRAY32 = 0xC0, 0xCA, 0xDD
@@ -69,14 +70,14 @@ def decode_found(reply: memoryview) -> tuple[Iterable[str], Found]:
 
 def encode_hits(hits: Hits, keys_as_strings: bool, encoding: Encoding) -> bytes:
     # Encoding each query's lists at once keeps few Python objects alive.
-    done = msgspec.Raw if encoding.binary else orjson.Fragment
+    def done(items: Any) -> object:
+        return msgspec.Raw(encoding.encode(items)) if encoding.binary else _json_items([items])
+
     keys, scores = [], []
     for found, of_found in zip(hits.keys, hits.scores, strict=True):
         listed = found.to_list(hits.key_type)
-        keys.append(done(encoding.encode(list(map(str, listed)) if keys_as_strings else listed)))
-        scores.append(
-            done(encoding.encode(of_found.tolist() if encoding.binary else exact(of_found)))
-        )
+        keys.append(done(list(map(str, listed)) if keys_as_strings else listed))
+        scores.append(done(of_found.tolist() if encoding.binary else exact(of_found)))
     results = {"keys": keys, "scores": scores, "missing": hits.missing.tolist()}
     return encoding.encode({"engine": hits.engine, "version": hits.version, **results})
 
@@ -92,12 +93,21 @@ def encode_scores(scores: Scores, encoding: Encoding) -> bytes:
     return encoding.encode({"engine": scores.engine, "version": scores.version, **results})
 
 
-def _json_lists(values: Floats, ends: Int64s) -> Any:
-    spans = pairwise([0, *ends.tolist()])
-    if len(values) > _NUMBERS_AT_ONCE:
-        return [orjson.Fragment(JSON.encode(json_numbers(values[a:b]))) for a, b in spans]
-    numbers = exact(values)
-    return [numbers[start:end] for start, end in spans]
+def _json_lists(values: Floats, ends: Int64s) -> list[Any]:
+    """Many are halved until each part can be encoded with a brief hold of the GIL."""
+    if len(values) + _NUMBERS_FOR_A_LIST * len(ends) <= _NUMBERS_AT_ONCE:
+        numbers = exact(values)
+        return [_json_items([numbers[a:b] for a, b in pairwise([0, *ends.tolist()])])]
+    if len(ends) == 1:
+        return [json_numbers(values)]
+    half = len(ends) // 2
+    cut = ends[half - 1]
+    return _json_lists(values[:cut], ends[:half]) + _json_lists(values[cut:], ends[half:] - cut)
+
+
+def _json_items(array: Any) -> orjson.Fragment:
+    """Without their brackets. The copy also frees the kilobytes that orjson's result has spare."""
+    return orjson.Fragment(JSON.encode(array)[1:-1])
 
 
 @inline
@@ -147,7 +157,7 @@ def json_numbers(values: Floats) -> Any:
         return exact(values)
     size = max(1, _NUMBERS_AT_ONCE // values[0].size)
     groups = (values[first : first + size] for first in range(0, len(values), size))
-    return [orjson.Fragment(JSON.encode(exact(group))[1:-1]) for group in groups]
+    return [_json_items(exact(group)) for group in groups]
 
 
 def _narrowed(values: Floats, dtype: Dtype, name: str) -> Any:
