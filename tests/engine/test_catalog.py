@@ -97,6 +97,31 @@ def test_lookups_pass_a_writer_that_waits_for_a_search(driver, placement, monkey
     assert values_of(driver.catalog, 1) == [[5, 6]]
 
 
+def test_a_filtered_search_waits_only_for_writes_to_its_own_tables(driver, monkeypatch):
+    driver.create(dim=2)
+    driver.apply(EditTables("e", dict.fromkeys("ab", driver.table.spec)))
+    driver.upsert([1], [[1, 2]])
+    gate = driver.table.store.scan_gate
+
+    def version_without(name):
+        def bind(engine):
+            query, without = np.ones((1, 2), np.float32), [engine.table(name)]
+            return Search(engine.table("a"), query, 1, "dot", without=without)
+
+        return search(driver.catalog, "e", bind).version
+
+    with ThreadPoolExecutor() as threads:
+        _, resume = start_held_search(driver, threads, monkeypatch)
+        threads.submit(driver.upsert, [1], [[5, 6]])
+        wait_until(lambda: not gate.try_read() or gate.end_read(), "the writer to wait")
+        waiting = threads.submit(version_without, "t")
+        try:
+            assert threads.submit(version_without, "b").result(20) == 3
+        finally:
+            resume.set()
+        assert waiting.result() == 4
+
+
 def test_a_queued_lookup_follows_its_name_to_a_new_table(driver, placement):
     driver.create(dim=2, placement=placement)
     queued, orphaned = lookup_of(driver.catalog, 1), lookup_of(driver.catalog, 1)

@@ -17,6 +17,7 @@ from tpu.engine.selection import Selection
 from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import Invalid, quoted
+from tpu.runtime.rwlock import ReadWriteLock
 
 Metric: TypeAlias = Literal["dot", "cosine"]
 
@@ -65,12 +66,9 @@ def search(catalog: Catalog, name: str, bind: Callable[[EngineState], Search]) -
             request = bind(engine)
             table, queries = request.table, request.queries
             with ExitStack() as scanning, ExitStack() as selecting:
-                filters = {other.store for other in (*request.within, *request.without)}
-                # With several gates, the writer could hold one and wait for another.
-                with catalog.paused if filters else nullcontext():
-                    scanning.enter_context(table.store.scan_gate.reading())
-                    for store in filters - {table.store}:
-                        selecting.enter_context(store.scan_gate.reading())
+                filters = *request.within, *request.without
+                gates = {other.store.scan_gate: selecting for other in filters}
+                _pass_gates(catalog, gates | {table.store.scan_gate: scanning})
                 with catalog.lock.reading():
                     if catalog.resolve(name) is not engine:
                         continue
@@ -94,6 +92,21 @@ def search(catalog: Catalog, name: str, bind: Callable[[EngineState], Search]) -
                 keys = [table.index.keys_at(slots) for _, slots in results]
                 scores = [of_query for of_query, _ in results]
                 return Hits(engine.name, version, table.spec.key, keys, scores, missing)
+
+
+def _pass_gates(catalog: Catalog, gates: dict[ReadWriteLock, ExitStack]) -> None:
+    """Each is read until its stack closes. Only a write to one of these tables is waited for."""
+    passed = [gate for gate in gates if gate.try_read()]
+    if len(passed) == len(gates):
+        for gate, stack in gates.items():
+            stack.callback(gate.end_read)
+        return
+    for gate in passed:
+        gate.end_read()
+    # With several gates, the writer could hold one and wait for another.
+    with catalog.paused if len(gates) > 1 else nullcontext():
+        for gate, stack in gates.items():
+            stack.enter_context(gate.reading())
 
 
 def _scan(
