@@ -46,5 +46,11 @@ class Scoring:
         each = score.candidates.table.spec.dim + TEXT_WORK * _SCORE_BYTES
         return score.count * each <= INLINE_BYTES and len(score.ends) <= _MOST_LISTS_INLINE
 
+    @property
+    def is_long(self) -> bool:
+        """Whether it is more work than any lookup. Only then may it queue behind searches."""
+        score = self._score
+        return 4 * score.count * score.candidates.table.spec.dim > self._settings.max_reply_bytes
+
     def reply(self, found: Found, encoding: Encoding) -> bytes:
         return encode_scores(self._score.finish(found), encoding)

@@ -99,3 +99,12 @@ def test_a_hung_chip_fails_the_probes(gated, t):
         assert "chip" in ready.json()["reason"]
         assert not gated.call("GET", "/v1/node")["devices"][0]["healthy"]
     wait_until(lambda: gated.http.get("/livez").is_success, "the chip to count as alive again")
+
+
+def test_a_score_does_not_queue_behind_searches(t):
+    on_host = Api(t.api.server).create_t()
+    with held(t) as enqueue:
+        for _ in range(2):
+            enqueue(lambda: t.search(vectors=[[1, 0]]))
+        reply = on_host.score(vectors=[[1, 0]] * 64, candidates=[[1] * 500], timeout_ms=2000)
+    assert reply["scores"] == [[3] * 500] * 64

@@ -168,7 +168,7 @@ async def _serve_score(context: Context, exchange: Exchange, engine: str) -> Non
         reply = finish()
     else:
         exchange.admit(scoring.reply_bytes + sum(out.values.nbytes for out in found.outputs))
-        reply = await reads.run(finish, deadline, reads.search_threads)
+        reply = await reads.run(finish, deadline, reads.search_threads if scoring.is_long else None)
     await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
 
 
