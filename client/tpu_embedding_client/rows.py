@@ -1,7 +1,7 @@
 """Lookups, updates, searches and scores."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -255,7 +255,8 @@ def _key_lists(lists: Any) -> list[object]:
 
 
 def _is_nested(keys: Any) -> bool:
-    first = next(iter(keys), "")
+    # A look at an iterator would use up its first list. `checked_keys` refuses it.
+    first = "" if isinstance(keys, Iterator) else next(iter(keys), "")
     return not isinstance(first, str | bytes) and hasattr(first, "__len__") and np.ndim(first) > 0
 
 

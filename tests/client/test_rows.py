@@ -240,6 +240,8 @@ def test_score(client, engine):
         client.score(engine, "int64", [1, 0, 0, 1], candidates=[3])
     with pytest.raises(TypeError, match="not as str"):
         client.score(engine, "int64", [1, 0], candidates="37")
+    with pytest.raises(TypeError, match="not as generator"):
+        client.score(engine, "int64", [[1, 0]] * 2, candidates=([key] for key in (3, 7)))
 
 
 def test_threads_and_tasks_share_a_client(server, name):
