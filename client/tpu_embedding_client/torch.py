@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypeVar, cast
 
 try:
@@ -19,7 +18,7 @@ except ModuleNotFoundError as error:
 
 from .clients import Client
 from .replies import Updated
-from .torch_graph import attached
+from .torch_graph import Relay
 from .torch_inputs import Bags, Embedding, EmbeddingBag, Ids, Read
 from .training import Pulled, ServerTables
 from .unsent import Unsent
@@ -67,6 +66,7 @@ class ServerEmbeddings(torch.nn.Module):
         `requires_grad_` and `zero_grad` reach them. Its value is not used."""
         self._tables = ServerTables(client, engine)
         self._unsent = Unsent(self._tables)
+        self._relay = Relay(self._unsent)
 
     @_uncompiled
     def forward(self, inputs: Mapping[str, Ids | Bags] | Prefetched) -> dict[str, torch.Tensor]:
@@ -83,8 +83,7 @@ class ServerEmbeddings(torch.nn.Module):
             # What was prefetched may be passed again, after an output was edited in place.
             rows[name] = shaped.to(self.marker, copy=isinstance(inputs, Prefetched))
         if torch.is_grad_enabled() and self.marker.requires_grad:
-            collect = partial(self._unsent.collect, replace(pulled, values={}, missing={}))
-            rows = attached(rows, self.marker, self._before_backward, collect)
+            rows = self._relay.attached(rows, self.marker, replace(pulled, values={}, missing={}))
         return {name: read.output(rows[name]) for name, read in reads.items()}
 
     @_uncompiled
@@ -106,7 +105,7 @@ class ServerEmbeddings(torch.nn.Module):
             learning_rates: By table, in place of their specs' for this step.
             scale: Multiplies the gradients, as a `GradScaler` cannot: `1 / scaler.get_scale()`.
         """
-        if self._forget_if_zeroed():
+        if self._relay.forget_if_zeroed(self.marker):
             warnings.warn(
                 "zero_grad() of a model or an optimizer has discarded the tables' gradients. "
                 "To apply them, call their step() before it.",
@@ -117,7 +116,7 @@ class ServerEmbeddings(torch.nn.Module):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Discards the gradients since the last step."""
         super().zero_grad(set_to_none)
-        self._unsent.collected.clear()
+        self._relay.forget_if_zeroed(self.marker)
 
     def extra_repr(self) -> str:
         lines = (f"{name}: {feature}" for name, feature in self.features.items())
@@ -136,18 +135,3 @@ class ServerEmbeddings(torch.nn.Module):
                 error.add_note(f"This is the input of the feature {name!r}.")
                 raise
         return reads
-
-    def _before_backward(self) -> torch.Tensor:
-        """Gives the marker a gradient that is not zero, and is too small to count in a norm."""
-        self._forget_if_zeroed()
-        trace = torch.full_like(self.marker, torch.finfo(self.marker.dtype).tiny ** 0.5)
-        # At once, since another forward's node may run before autograd accumulates it.
-        self.marker.grad = trace.clone()
-        return trace
-
-    def _forget_if_zeroed(self) -> bool:
-        """A parent's `zero_grad`, like an optimizer's, calls nothing here: it only clears grads."""
-        if not self._unsent.collected or (self.marker.grad is not None and self.marker.grad != 0):
-            return False
-        self._unsent.collected.clear()
-        return True

@@ -1,42 +1,76 @@
 """A lookup as one node of the autograd graph."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from .replies import Floats
+from .training import Pulled
+from .unsent import Unsent
+
+_LEAST_TRACE = 2.0**-63
 
 
-def attached(
-    rows: Mapping[str, torch.Tensor],
-    marker: torch.Tensor,
-    before_backward: Callable[[], torch.Tensor],
-    collect: Callable[[dict[str, Floats]], None],
-) -> dict[str, torch.Tensor]:
-    """The same rows, with `collect` to be given their gradients by each `backward()`.
+class Relay:
+    """Takes the rows' gradients to `unsent` whenever autograd accumulates the marker's.
 
-    `before_backward` gives the marker's gradient. Only the graph holds any of this, so a forward
-    that is never followed by a backward leaves nothing behind.
+    The marker's gradient is a trace: negative, and too small to count in a norm. Its sign outlasts
+    any scaling or clipping, and only `zero_grad` clears it.
     """
-    relay = _Relay(list(rows), before_backward)
-    # `torch.autograd.grad` may run the node too, but only `backward()` accumulates into a leaf.
-    leaf = torch.zeros_like(marker, requires_grad=True)
-    leaf.register_post_accumulate_grad_hook(lambda _: collect(relay.take()))
-    apply: Callable[..., tuple[torch.Tensor, ...]] = _Lookup.apply
-    return dict(zip(rows, apply(marker, leaf, relay, rows), strict=True))
 
+    def __init__(self, unsent: Unsent) -> None:
+        self._unsent = unsent
+        self._given: list[tuple[Pulled, dict[str, Floats]]] = []
+        self._arrived: list[tuple[Pulled, dict[str, Floats]]] = []
+        self._hooks: list[RemovableHandle] = []
 
-@dataclass
-class _Relay:
-    names: list[str]
-    before_backward: Callable[[], torch.Tensor]
-    gradients: dict[str, Floats] = field(default_factory=dict)
+    def attached(
+        self, rows: Mapping[str, torch.Tensor], marker: torch.Tensor, pulled: Pulled
+    ) -> dict[str, torch.Tensor]:
+        """Only the graph holds the pull, so a forward with no backward leaves nothing behind."""
+        apply: Callable[..., tuple[torch.Tensor, ...]] = _Lookup.apply
+        return dict(zip(rows, apply(marker, self, pulled, rows), strict=True))
 
-    def take(self) -> dict[str, Floats]:
-        gradients, self.gradients = self.gradients, {}
-        return gradients
+    def take(
+        self, marker: torch.Tensor, pulled: Pulled, gradients: dict[str, Floats]
+    ) -> torch.Tensor | None:
+        """Gives the marker's gradient, which shows a `GradScaler` any overflow in the rows'."""
+        self.forget_if_zeroed(marker)
+        if not marker.requires_grad:
+            return None
+        trace = torch.full_like(marker, -max(torch.finfo(marker.dtype).tiny, _LEAST_TRACE))
+        if not self._unsent.collected:
+            # At once, since another forward's node may run before autograd accumulates it.
+            marker.grad = trace.clone()
+        self._given.append((pulled, gradients))
+        # Anew each time, since loading or moving a module may have replaced its marker.
+        for hook in self._hooks:
+            hook.remove()
+        # `torch.autograd.grad` runs the first, and only `backward()` runs both.
+        self._hooks = [
+            marker.register_hook(self._arrive),
+            marker.register_post_accumulate_grad_hook(self._collect),
+        ]
+        is_finite = all(np.isfinite(rows).all() for rows in gradients.values())
+        return trace if is_finite else trace - torch.inf
+
+    def forget_if_zeroed(self, marker: torch.Tensor) -> bool:
+        """A parent's `zero_grad`, like an optimizer's, calls nothing here: it only clears grads."""
+        if marker.grad is not None and (marker.grad != 0 or marker.grad.signbit()):
+            return False
+        had_some = bool(self._unsent.collected)
+        self._unsent.collected, self._given = [], []
+        return had_some
+
+    def _arrive(self, _: torch.Tensor) -> None:
+        self._arrived, self._given = self._given, []
+
+    def _collect(self, _: torch.Tensor) -> None:
+        while self._arrived:
+            self._unsent.collect(*self._arrived.pop(0))
 
 
 class _Lookup(torch.autograd.Function):
@@ -44,25 +78,23 @@ class _Lookup(torch.autograd.Function):
     def forward(
         ctx: Any,
         marker: torch.Tensor,
-        leaf: torch.Tensor,
-        relay: _Relay,
+        relay: Relay,
+        pulled: Pulled,
         rows: Mapping[str, torch.Tensor],
     ) -> tuple[torch.Tensor, ...]:
         # Zeros for an unused output would insert its keys, and move its rows under Adam.
         ctx.set_materialize_grads(False)
-        ctx.relay = relay
+        ctx.marker, ctx.relay, ctx.pulled, ctx.names = marker, relay, pulled, list(rows)
         return tuple(rows.values())
 
     @staticmethod
     def backward(ctx: Any, *of_rows: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        relay: _Relay = ctx.relay
-        of_marker = relay.before_backward()
-        relay.gradients = {
+        gradients = {
             name: _matrix(gradient)
-            for name, gradient in zip(relay.names, of_rows, strict=True)
+            for name, gradient in zip(ctx.names, of_rows, strict=True)
             if gradient is not None
         }
-        return of_marker, of_marker, None, None
+        return ctx.relay.take(ctx.marker, ctx.pulled, gradients), None, None, None
 
 
 def _matrix(gradient: torch.Tensor) -> Floats:

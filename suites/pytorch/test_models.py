@@ -55,10 +55,11 @@ def test_both_sides_of_the_readmes_diff_train_the_same_rows(client):
 
 def test_the_manuals_examples_run(client):
     page = (ROOT / "docs/training.md").read_text().partition("## JAX")[0]
-    first, prefetching = re.findall(r"```python\n(.*?)```", page, re.S)
+    first, scaling, prefetching = re.findall(r"```python\n(.*?)```", page, re.S)
     exec(first, names := {})
     with names["client"]:
         version = client.node().version
+        exec(scaling, names | {"model": names["tables"], "device": "cpu"})
         exec(prefetching, names | {"batches": [(names["inputs"], names["clicks"])] * 3})
-    assert client.node().version == version + 3
+    assert client.node().version == version + 4
     assert client.get_engine("shop").tables["items"].rows == 3
