@@ -32,7 +32,7 @@ def tables_in_folder(folder: Path, *, knows_format: bool) -> Tables:
         raise _refusal(error.message) from None
     tables: Tables = {}
     for path in (folder / name for name in names):
-        name = path.name if path.is_dir() else _stem(path, knows_format=knows_format)
+        name = _stem(path, knows_format=knows_format)
         if _NUMBERED_PART.search(name):
             raise _refusal(f"{folder} holds numbered parts. Name their table, as ENGINE/TABLE.")
         table = tables.setdefault(name.removesuffix(_DELETES), {})
@@ -115,17 +115,20 @@ def _matching(text: str, matrices: list[str]) -> list[str]:
 
 
 def _stem(path: Path, *, knows_format: bool) -> str:
+    """Spark's folders are often named as files are: `items.parquet/`."""
     plain = re.sub(r"(?i)\.gz$", "", path.name)
     if plain.endswith(_DELETES):
         return plain
     try:
-        if not knows_format:
-            format_of(plain)
+        format_of(plain)
     except ValueError:
-        raise _refusal(
-            f"The name of {path} tells no format. If it is a table, give --format; if not, move "
-            "it away, or start its name with '_'."
-        ) from None
+        if path.is_dir():
+            return path.name
+        if not knows_format:
+            raise _refusal(
+                f"The name of {path} tells no format. If it is a table, give --format; if not, "
+                "move it away, or start its name with '_'."
+            ) from None
     return re.sub(r"\.(snappy|zstd|gz|lz4)$", "", Path(plain).stem)
 
 
