@@ -50,8 +50,11 @@ def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
     path.stat()  # The library's error would not name the file.
     try:
         with safe_open(path, "numpy") as file:
-            is_export = "tpu_embedding_server.format_version" in (file.metadata() or {})
-            tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+            stored_as = {name: name for name in file.keys()}  # noqa: SIM118
+            # Of tied tensors, PyTorch's `save_model` keeps one, and notes it under the other names.
+            stored_as = {n: kept for n, kept in metadata.items() if kept in stored_as} | stored_as
+            tensors = {name: file.get_slice(kept) for name, kept in stored_as.items()}
             matrices = [
                 name
                 for name, tensor in tensors.items()
@@ -62,7 +65,7 @@ def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
             f"{path} is neither a folder nor a whole, uncompressed safetensors file ({error}). "
             "To load it into one table, name that, as ENGINE/TABLE."
         ) from None
-    if is_export:
+    if "tpu_embedding_server.format_version" in metadata:
         raise _refusal(f"{path} is the export of one table. Name it, as ENGINE/TABLE.")
     embeddings = [name for name in matrices if not _is_dense(name, set(tensors))]
     chosen = [one for text in wanted for one in _matching(text, matrices)] or embeddings
@@ -71,12 +74,13 @@ def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
     tables = named_tensors(chosen)
     keys_of = {name: keys for name in matrices if (keys := _keys_name(name)) in tensors}
     for table in tables.values():
-        table["file"] = path
-        table["key_column"] = keys_of.get(table["tensor"] or "")
-        if keys_of and not table["key_column"]:
+        matrix = table["tensor"] or ""
+        table["file"], table["tensor"] = path, stored_as[matrix]
+        if matrix in keys_of:
+            table["key_column"] = stored_as[keys_of[matrix]]
+        elif keys_of:
             table["key"] = "index"  # The server would ask whether another table's keys are meant.
-    used = {name for table in tables.values() for name in table.values()}
-    if not wanted and (left := sorted(tensors.keys() - used)):
+    if not wanted and (left := sorted(tensors.keys() - {*chosen, *map(keys_of.get, chosen)})):
         note = f"Left out, as dense layers or no matrices of floats: {_listed(left)}."
         click.echo(printable(note), err=True)
     return tables
