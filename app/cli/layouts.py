@@ -18,6 +18,8 @@ _DELETES = ".deletes"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 # What PyTorch, Flax and Keras call a layer's one matrix.
 _MATRIX = re.compile(r"[./](weight|embedding|embeddings)$")
+# What `torch.compile` puts before the names of a module's tensors.
+_COMPILED = "_orig_mod."
 _NUMBERED_PART = re.compile(r"^part[-.][0-9]|[0-9]-of-[0-9]")
 _MOST_LISTED = 10
 
@@ -91,7 +93,7 @@ def named_tensors(texts: Sequence[str]) -> Tables:
     tables: Tables = {}
     for text in texts:
         name, _, tensor = text.rpartition("=")
-        name = name or _MATRIX.sub("", tensor).replace("/", ".")
+        name = name or _MATRIX.sub("", tensor).replace("/", ".").replace(_COMPILED, "")
         table = tables.setdefault(name, {"format": "safetensors", "tensor": tensor})
         if table["tensor"] != tensor:
             both = f"Both {table['tensor']!r} and {tensor!r} would be the table {name!r}."

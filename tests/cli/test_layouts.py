@@ -32,3 +32,9 @@ def test_a_tied_embedding_is_read_from_the_tensor_that_was_kept(tmp_path, capsys
     expected = {"item_emb": "head.weight", "user_emb": "user_emb.weight"}
     assert tensors_by_table(path) == tensors_by_table(path, "*_emb.weight") == expected
     assert "floats: head.bias, head.weight." in capsys.readouterr().err
+
+
+def test_a_compiled_model_has_the_tables_of_a_plain_one(tmp_path):
+    weights = {"_orig_mod.users.weight": MATRIX, "tower._orig_mod.items.weight": MATRIX}
+    safetensors.numpy.save_file(weights, path := tmp_path / "model.safetensors")
+    assert tensors_by_table(path).keys() == {"users", "tower.items"}
