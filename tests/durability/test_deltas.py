@@ -11,12 +11,13 @@ import pytest
 
 from app.store.backup import load_backup
 from app.store.files import LocalFiles
+from app.store.rescue import Rescue
 from app.store.sqlite import SqliteDatabase
 from tests.durability.embedded import Overtaken, embedded
 from tests.durability.helpers import ADAM, restart, restore
 from tests.durability.power import PowerDisk
 from tests.support.hours import hour_held, send_hour
-from tpu.errors import Conflict, NoRoom, TooLarge
+from tpu.errors import Conflict, NoRoom, TooLarge, Unavailable
 
 UPSERT = {"mode": "upsert", "placement": "host"}
 
@@ -103,6 +104,47 @@ def test_a_label_is_in_snapshots_backups_and_restores(tmp_path, node, placement)
     shutil.rmtree(tmp_path / "old")
     with embedded(tmp_path / "new", node) as store:
         assert store.catalog.find("e").label == "1"
+
+
+def test_a_rescue_holds_the_label_and_the_rows_of_a_lost_delta(tmp_path, node):
+    for name in ("ahead", "behind", "rescued"):
+        (tmp_path / name).mkdir()
+    with embedded(tmp_path / "ahead", node) as store, embedded(tmp_path / "behind", node) as behind:
+        create(store)
+        delta(store, "1")
+        before, promoted = state_of(store), behind.store
+        rescue = Rescue(store.catalog, promoted.journal, promoted.files, tmp_path, lambda: "")
+        with closing(rescue), pytest.raises(Unavailable, match="is saved in"):
+            rescue.guard(store.store.follower.position)
+    (saved,) = tmp_path.glob("behind/snapshots/rescue-*")
+    with closing(SqliteDatabase(tmp_path / "rescued")) as database:
+        load_backup(saved, database, LocalFiles(tmp_path / "rescued/snapshots"))
+    with embedded(tmp_path / "rescued", node) as store:
+        assert state_of(store) == before
+        assert before[1] == "1"
+
+
+def test_a_snapshot_under_way_and_a_failed_commit_keep_a_tables_length(
+    tmp_path, node, placement, monkeypatch
+):
+    def refuse(*_):
+        raise Unavailable("journal_unavailable", "The lease has lapsed.")
+
+    with embedded(tmp_path, node) as store:
+        create(store, placement)
+        before, longer = store.contents(), {"b": {"text": "0,1,1\n5000,1,1\n"} | UPSERT}
+        with monkeypatch.context() as patched, pytest.raises(Unavailable):
+            patched.setattr(store.store.leases, "check", refuse)
+            store.import_many("e", longer)
+        assert store.contents() == before
+        # It has then copied the table 'a', and not yet 'b'.
+        store.snapshot(True, Overtaken(lambda: store.import_many("e", longer)).progress)
+        store.restore("then", "e", before[0])
+        after = store.contents()
+        assert after[1]["then", "b"] == before[1]["e", "b"]
+        assert len(after[1]["e", "b"][2]) == 5001
+    with embedded(tmp_path, node) as store:
+        assert store.contents() == after
 
 
 def test_a_label_that_moves_meanwhile_refuses_the_import(tmp_path, node):
