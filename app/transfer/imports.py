@@ -95,11 +95,17 @@ class Import:
             now = self.target.engine(), self._catalog.version, self.target.label()
         with ExitStack() as self._held:
             self._held.callback(self._tables.clear)  # Their rows must not wait for a collection.
-            if not self.request.is_rehearsal:
+            if self.request.is_rehearsal:
+                rehearsal = Rehearsal(self._catalog)
+                self._stage(self.request.tables, lambda table: table.rehearse(rehearsal))
+                return Reply(200, self._report(*now))
+            try:
                 return self._load(task, idempotency)
-            rehearsal = Rehearsal(self._catalog)
-            self._stage(self.request.tables, lambda table: table.rehearse(rehearsal))
-            return Reply(200, self._report(*now))
+            except Conflict:
+                # If a rival publisher changed the table, "send it again" is the wrong remedy.
+                with self._catalog.lock.reading():
+                    self.target.label()
+                raise
 
     def _load(self, task: Task, idempotency: Idempotency | None) -> Reply:
         folder = self._held.enter_context(self._store.new_folder(task))

@@ -147,17 +147,18 @@ def test_a_snapshot_under_way_and_a_failed_commit_keep_a_tables_length(
         assert store.contents() == after
 
 
-def test_a_label_that_moves_meanwhile_refuses_the_import(tmp_path, node):
+@pytest.mark.parametrize("tables", [{}, {"b": {"text": "9,1,1\n"} | UPSERT}], ids=["", "longer"])
+def test_a_label_that_moves_meanwhile_refuses_the_import(tmp_path, node, tables):
     with embedded(tmp_path, node) as store:
         create(store)
         states = []
 
         def rival():
-            store.import_many("e", {}, label="rival", if_label=None)
+            store.import_many("e", tables, label="rival", if_label=None)
             states.append(state_of(store))
 
         with pytest.raises(Conflict, match="'rival'"):
-            delta(store, "1", Overtaken(rival), if_label=None)
+            delta(store, "1", Overtaken(lambda: None, rival), if_label=None)
         assert [state_of(store)] == states
 
 
