@@ -25,7 +25,7 @@ from tests.api.support import T_ROWS, refused
         (parquet(key=[0, 4]), "key_out_of_range", "Key 4"),
         (parquet(key=[-1]), "key_out_of_range", "Key -1"),
         (parquet(key=[1])[:-9], "invalid_file", "Parquet"),
-        (b"1\n2\n", "invalid_file", "Parquet"),
+        (b"1\n2\n", "invalid_file", "whatever the table's `format`"),
         (b"", "invalid_file", "no bytes"),
     ],
     ids=range(10),

@@ -16,6 +16,7 @@ from app.formats.common.part import Arrow, Batch, Part, invalid_file, rows_from
 from tpu.engine.rows import PIECE_BYTES
 from tpu.errors import quoted
 
+_MAGIC = b"PAR1"
 _RANGE_AT_ONCE = 1 << 14
 
 
@@ -30,6 +31,12 @@ def open_keys(paths: Sequence[Path], options: ReadOptions) -> Contents:
 
 
 def _open_part(path: Path, options: ReadOptions) -> Part:
+    with path.open("rb") as start:
+        if start.read(len(_MAGIC)) != _MAGIC:
+            raise invalid_file(
+                "A file of keys is Parquet, whatever the table's `format`, and this one is not. "
+                "Save the keys as Parquet with one column."
+            )
     with opened(path) as file:
         schema, rows = file.schema_arrow, file.metadata.num_rows
         index, numbers = pandas_range(schema, rows if schema.names else None)
