@@ -24,15 +24,24 @@ class Form(Upload):
         self._sources: dict[Path | BinaryIO, str] = {}
         self._parts: dict[str, Path | FileUpload | None] = {}
 
-    def add(self, file: PathLike | BinaryIO) -> str:
-        """The source that names this file or folder. One that is added again is still sent once."""
+    def add(self, file: PathLike | BinaryIO, name: str) -> str:
+        """The source for this file or folder, by which the server's messages will know it.
+
+        One that is added again keeps its first `name`, and is still sent once.
+        """
         given = Path(file) if isinstance(file, str | os.PathLike) else file
         same = given.resolve() if isinstance(given, Path) else given
         if same not in self._sources:
-            source = str(len(self._sources))
+            source = quote(name, safe="")
             if isinstance(given, Path) and given.is_dir():
                 source += "/"
-                for entry in sorted(given.iterdir()):
+                entries = sorted(given.iterdir())
+                if all(is_hidden(entry.name) for entry in entries):
+                    raise ValueError(
+                        f"The folder {os.fspath(given)!r} holds no parts. Import it once the job "
+                        "that writes it has finished."
+                    )
+                for entry in entries:
                     self._add_entry(source + quote(os.fsencode(entry.name), safe=" ="), entry)
             else:
                 self._add_file(source, given)

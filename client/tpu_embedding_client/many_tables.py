@@ -44,7 +44,7 @@ class ImportTablesOptions(TypedDict, total=False):
     dry_run: bool
 
 
-Tables: TypeAlias = Mapping[str, PathLike | TableImport]
+Tables: TypeAlias = Mapping[str, PathLike | BinaryIO | TableImport]
 
 
 class ManyTablesMethods(LongWorkMethods):
@@ -60,7 +60,7 @@ class ManyTablesMethods(LongWorkMethods):
     ) -> Steps[ImportedTables]:
         """Loads, updates and deletes from many tables, as one version or not at all.
 
-        A bare path stands for `{"file": path}`. `progress` counts bytes.
+        A bare path or open file stands for `{"file": …}`. `progress` counts bytes.
         """
         return self._import_many(ImportedTables, engine, tables, progress, idempotency_key, options)
 
@@ -90,7 +90,7 @@ class ManyTablesMethods(LongWorkMethods):
         target, fields = f"{engine_path(engine)}/import", dict(options)
         mode = fields.pop("mode", None)
         entries = {
-            name: {"file": table} if isinstance(table, str | os.PathLike) else without_none(**table)
+            name: without_none(**table) if isinstance(table, Mapping) else {"file": table}
             for name, table in tables.items()
         }
         given = {member for entry in entries.values() for member in entry}
@@ -112,11 +112,11 @@ class ManyTablesMethods(LongWorkMethods):
 
 def _complete(entries: Mapping[str, dict[str, Any]], mode: object, form: Form) -> None:
     """Fills in modes and formats, and moves local files to the form."""
-    for entry in entries.values():
+    for name, entry in entries.items():
         file, source = entry.get("file"), entry.get("source")
         for member, twin in _LOCAL_TWINS.items():
             if twin in entry:
-                entry[member] = form.add(entry.pop(twin))
+                entry[member] = form.add(entry.pop(twin), f"{name}.{twin}")
         if "source" in entry:
             if mode is not None:
                 entry.setdefault("mode", mode)

@@ -22,7 +22,7 @@ def test_files_folders_and_deletes(client, engine, tmp_path):
     tables = {"string": parts, "int64": rows}
 
     (parts / "_temporary").mkdir()
-    with pytest.raises(Invalid, match="_temporary"):
+    with pytest.raises(Invalid, match=r"'string\.file/' still holds '_temporary'"):
         client.import_tables(engine, {"string": parts})
     (parts / "_temporary").rmdir()
     done = client.import_tables(engine, tables, mode="upsert", label="1", if_label=None)
@@ -60,3 +60,18 @@ def test_a_large_delta_out_of_order_is_not_sent(client, engine, tmp_path):
         file.truncate(64 << 20)
     with pytest.raises(Conflict, match="no label"):
         client.import_tables(engine, {"t": path}, label="2", if_label="1", progress=pytest.fail)
+
+
+def test_a_table_may_be_an_open_file_alone(client, engine, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("5,5,6\n")
+    with path.open("rb") as file:
+        assert (
+            client.import_tables(engine, {"int64": file}, mode="upsert").tables["int64"].rows == 1
+        )
+
+
+def test_a_folder_whose_job_has_written_no_part_is_named(client, engine, tmp_path):
+    (tmp_path / "10h/_temporary").mkdir(parents=True)
+    for table in ({"file": tmp_path / "10h"}, {"delete_file": tmp_path / "10h"}):
+        with pytest.raises(ValueError, match="10h' holds no parts"):
+            client.import_tables(engine, {"int64": table})
