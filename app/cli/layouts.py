@@ -56,7 +56,7 @@ def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
             stored_as = {name: name for name in file.keys()}  # noqa: SIM118
             # Of tied tensors, PyTorch's `save_model` keeps one, and notes it under the other names.
             stored_as = {n: kept for n, kept in metadata.items() if kept in stored_as} | stored_as
-            tensors = {name: file.get_slice(kept) for name, kept in stored_as.items()}
+            tensors = {name: file.get_slice(kept) for name, kept in sorted(stored_as.items())}
             matrices = [
                 name
                 for name, tensor in tensors.items()
