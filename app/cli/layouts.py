@@ -18,6 +18,8 @@ _DELETES = ".deletes"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 # What PyTorch, Flax and Keras call a layer's one matrix.
 _MATRIX = re.compile(r"[./](weight|embedding|embeddings)$")
+# What `torch.compile` puts before the names of a module's tensors.
+_COMPILED = "_orig_mod."
 _NUMBERED_PART = re.compile(r"^part[-.][0-9]|[0-9]-of-[0-9]")
 _MOST_LISTED = 10
 
@@ -32,7 +34,7 @@ def tables_in_folder(folder: Path, *, knows_format: bool) -> Tables:
         raise _refusal(error.message) from None
     tables: Tables = {}
     for path in (folder / name for name in names):
-        name = path.name if path.is_dir() else _stem(path, knows_format=knows_format)
+        name = _stem(path, knows_format=knows_format)
         if _NUMBERED_PART.search(name):
             raise _refusal(f"{folder} holds numbered parts. Name their table, as ENGINE/TABLE.")
         table = tables.setdefault(name.removesuffix(_DELETES), {})
@@ -50,8 +52,11 @@ def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
     path.stat()  # The library's error would not name the file.
     try:
         with safe_open(path, "numpy") as file:
-            is_export = "tpu_embedding_server.format_version" in (file.metadata() or {})
-            tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+            stored_as = {name: name for name in file.keys()}  # noqa: SIM118
+            # Of tied tensors, PyTorch's `save_model` keeps one, and notes it under the other names.
+            stored_as = {n: kept for n, kept in metadata.items() if kept in stored_as} | stored_as
+            tensors = {name: file.get_slice(kept) for name, kept in sorted(stored_as.items())}
             matrices = [
                 name
                 for name, tensor in tensors.items()
@@ -62,7 +67,7 @@ def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
             f"{path} is neither a folder nor a whole, uncompressed safetensors file ({error}). "
             "To load it into one table, name that, as ENGINE/TABLE."
         ) from None
-    if is_export:
+    if "tpu_embedding_server.format_version" in metadata:
         raise _refusal(f"{path} is the export of one table. Name it, as ENGINE/TABLE.")
     embeddings = [name for name in matrices if not _is_dense(name, set(tensors))]
     chosen = [one for text in wanted for one in _matching(text, matrices)] or embeddings
@@ -71,12 +76,13 @@ def tables_in_checkpoint(path: Path, wanted: Sequence[str]) -> Tables:
     tables = named_tensors(chosen)
     keys_of = {name: keys for name in matrices if (keys := _keys_name(name)) in tensors}
     for table in tables.values():
-        table["file"] = path
-        table["key_column"] = keys_of.get(table["tensor"] or "")
-        if keys_of and not table["key_column"]:
+        matrix = table["tensor"] or ""
+        table["file"], table["tensor"] = path, stored_as[matrix]
+        if matrix in keys_of:
+            table["key_column"] = stored_as[keys_of[matrix]]
+        elif keys_of:
             table["key"] = "index"  # The server would ask whether another table's keys are meant.
-    used = {name for table in tables.values() for name in table.values()}
-    if not wanted and (left := sorted(tensors.keys() - used)):
+    if not wanted and (left := sorted(tensors.keys() - {*chosen, *map(keys_of.get, chosen)})):
         note = f"Left out, as dense layers or no matrices of floats: {_listed(left)}."
         click.echo(printable(note), err=True)
     return tables
@@ -87,7 +93,7 @@ def named_tensors(texts: Sequence[str]) -> Tables:
     tables: Tables = {}
     for text in texts:
         name, _, tensor = text.rpartition("=")
-        name = name or _MATRIX.sub("", tensor).replace("/", ".")
+        name = name or _MATRIX.sub("", tensor).replace("/", ".").replace(_COMPILED, "")
         table = tables.setdefault(name, {"format": "safetensors", "tensor": tensor})
         if table["tensor"] != tensor:
             both = f"Both {table['tensor']!r} and {tensor!r} would be the table {name!r}."
@@ -115,17 +121,20 @@ def _matching(text: str, matrices: list[str]) -> list[str]:
 
 
 def _stem(path: Path, *, knows_format: bool) -> str:
+    """Spark's folders are often named as files are: `items.parquet/`."""
     plain = re.sub(r"(?i)\.gz$", "", path.name)
     if plain.endswith(_DELETES):
         return plain
     try:
-        if not knows_format:
-            format_of(plain)
+        format_of(plain)
     except ValueError:
-        raise _refusal(
-            f"The name of {path} tells no format. If it is a table, give --format; if not, move "
-            "it away, or start its name with '_'."
-        ) from None
+        if path.is_dir():
+            return path.name
+        if not knows_format:
+            raise _refusal(
+                f"The name of {path} tells no format. If it is a table, give --format; if not, "
+                "move it away, or start its name with '_'."
+            ) from None
     return re.sub(r"\.(snappy|zstd|gz|lz4)$", "", Path(plain).stem)
 
 
