@@ -77,6 +77,6 @@ def _together(
 
 
 def _miscounted(sent: str, count: int, field: str, or_one: bool) -> Invalid:
-    remedy = "Send a list of keys for each" + (", or one list for all." if or_one else ".")
-    rule = f"There are {count:,} queries, and {field} has {sent} items. {remedy}"
+    remedy = "a list of keys for each query" + (", or one list for all" if or_one else "")
+    rule = f"The queries number {count:,}, and {field} has {sent}. Send {remedy}, as in [[7, 3]]."
     return Invalid("wrong_shape", rule, field)

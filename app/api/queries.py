@@ -113,4 +113,4 @@ def _filters(
                 f"{field}[{at}]",
             )
         filters.append(other)
-    return filters
+    return list(dict.fromkeys(filters))
