@@ -38,7 +38,8 @@ def bind_search(
     without = _filters(request.without, "without", table, engine, encoding, settings)
     search = Search(table, queries, request.k, request.metric, (), within, without)
     arrays.count_values(_HIT_BYTES * search.most_hits, "k")
-    _check_work(count * table.index.count, table, settings, _field_of(request))
+    field = "vectors" if request.query is None else "query"
+    _check_work(count * table.index.count, table, settings, field)
     if not given(request.exclude):
         return search
     excluded = read_key_lists(request.exclude, count, table, "exclude", arrays)
@@ -78,10 +79,6 @@ def _queries(
         raise Invalid("wrong_shape", rule, "query.table")
     arrays.count_values(4 * query.output_rows * dim, "query")
     return table, query, query.output_rows
-
-
-def _field_of(request: requests.Queries) -> str:
-    return "vectors" if request.query is None else "query"
 
 
 def _check_work(scores: int, table: Table, settings: Settings, field: str) -> None:

@@ -185,7 +185,7 @@ class Executor(ABC, Generic[BufferType]):
         size = _NUMBERS_GATHERED // max(queries.shape) + 1
         for first in range(0, len(slots), size):
             rows = buffer.format.decode(self.gather(buffer, slots[first : first + size]))
-            best.add_block(score(np.ascontiguousarray(rows), queries, unit_rows), first, EVERY_ROW)
+            best.add_block(score(rows, queries, unit_rows), first, EVERY_ROW)
         scores, positions = best.best_first()
         return scores, slots[positions]
 

@@ -74,9 +74,7 @@ async def lookup(call: ReadCall, engine: EngineName) -> Response:
 
 
 async def _serve_lookup(context: Context, exchange: Exchange, engine: str) -> None:
-    context.guard.check(Scope.READ, exchange.headers)
-    Call(context, exchange).refuse_parameters()
-    encoding, reply_encoding = negotiate(exchange.headers)
+    encoding, reply_encoding = _begin_read(context, exchange)
     body, reply = await exchange.body(), None
     if len(body) <= SMALL_BODY_BYTES and not exchange.crowding:
         reply = context.at_once.look_up(engine, body, encoding, reply_encoding)
@@ -112,9 +110,7 @@ async def search(call: ReadCall, engine: EngineName) -> Response:
 
 
 async def _serve_search(context: Context, exchange: Exchange, engine: str) -> None:
-    context.guard.check(Scope.READ, exchange.headers)
-    Call(context, exchange).refuse_parameters()
-    encoding, reply_encoding = negotiate(exchange.headers)
+    encoding, reply_encoding = _begin_read(context, exchange)
     request = await _decode(SearchRequest, await exchange.body(), encoding, context)
     deadline = await _reach_version(request, context, exchange)
 
@@ -147,9 +143,7 @@ async def score(call: ReadCall, engine: EngineName) -> Response:
 
 
 async def _serve_score(context: Context, exchange: Exchange, engine: str) -> None:
-    context.guard.check(Scope.READ, exchange.headers)
-    Call(context, exchange).refuse_parameters()
-    encoding, reply_encoding = negotiate(exchange.headers)
+    encoding, reply_encoding = _begin_read(context, exchange)
     body, reads = await exchange.body(), context.reads
     request = await _decode(ScoreRequest, body, encoding, context)
     deadline = await _reach_version(request, context, exchange)
@@ -170,6 +164,13 @@ async def _serve_score(context: Context, exchange: Exchange, engine: str) -> Non
         exchange.admit(scoring.reply_bytes + sum(out.values.nbytes for out in found.outputs))
         reply = await reads.run(finish, deadline, reads.search_threads if scoring.is_long else None)
     await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
+
+
+def _begin_read(context: Context, exchange: Exchange) -> tuple[Encoding, Encoding]:
+    """Checks the caller's key and query. Gives the request's encoding, and the reply's."""
+    context.guard.check(Scope.READ, exchange.headers)
+    Call(context, exchange).refuse_parameters()
+    return negotiate(exchange.headers)
 
 
 async def _decode(
