@@ -16,7 +16,7 @@ RUN case "$PLATFORM" in \
     && python3 -m pip --python /opt/embed/venv/bin/python install --quiet --no-cache-dir \
         --constraint requirements.txt ".[$extras]" ./client
 # Importing the server compiles its Numba kernels, which would otherwise delay every start.
-RUN install -D /source/docker/with-kernels /opt/embed/bin/tpu-embed \
+RUN install -D /source/app/cli/with-kernels /opt/embed/bin/tpu-embed \
     && ln -s tpu-embed /opt/embed/bin/python \
     && mkdir /opt/embed/kernels \
     && NUMBA_CACHE_DIR=/opt/embed/kernels /opt/embed/bin/python -c "import app.server" \

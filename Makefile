@@ -37,7 +37,7 @@ lock:  ## After a change to the dependencies in pyproject.toml. Needs uv.
 
 .PHONY: openapi
 openapi: .venv/.ready  ## After a change to a route or a schema. A test fails until this has run.
-	$(BIN)/python -m app.api.application > openapi.json
+	$(BIN)/python -m app.api.application > docs/openapi.json
 
 .PHONY: crash-test
 crash-test: .venv/.ready  ## Kill -9 a busy server 200 times. CRASH_SEED=1 picks other moments.
@@ -63,9 +63,9 @@ soak: .venv/.ready  ## Thirty minutes of everything at once, or ARGS=5.
 
 .PHONY: fault-test
 fault-test:  ## 100 faults against three replicas. Installs PostgreSQL, HAProxy and SeaweedFS.
-	.ci/suites/replicas suites/replicas/test_faults.py --faults 100 --timeout 1800 $(ARGS)
+	.ci/suites/replicas tests/suites/replicas/test_faults.py --faults 100 --timeout 1800 $(ARGS)
 
 # Not in CI, which cannot install libtpu.
 .PHONY: tpu-compile
 tpu-compile:  ## Compile the device programs for five TPU generations. Needs libtpu, but no TPU.
-	bash suites/tpu_compile/run.sh $(ARGS)
+	bash tests/suites/tpu_compile/run.sh $(ARGS)

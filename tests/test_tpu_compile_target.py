@@ -8,15 +8,16 @@ import sys
 import jax
 import pytest
 
-from suites.tpu_lowering.record import COMPILED, LOWERED, RECORD, standing
+from tests.suites.tpu_lowering.record import COMPILED, LOWERED, RECORD, standing
 from tests.support.server import ROOT
 
 
 @pytest.fixture
 def tpu_compile(tmp_path):
-    for folder in (".ci", "suites", "tests/support", "tpu"):
+    for folder in (".ci", "tests/suites", "tests/support", "tpu"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for file in ("pyproject.toml", "tests/conftest.py"):
+        shutil.copy(ROOT / file, tmp_path / file)
     copied_record = tmp_path / RECORD.relative_to(ROOT)
     copied_record.write_text("before")
     python = f'exec {sys.executable} "$@" -p tests.support.tpu_stand_in'
@@ -28,7 +29,7 @@ def tpu_compile(tmp_path):
             program.chmod(0o755)
 
     def run(*arguments, **environment):
-        command = ["bash", tmp_path / "suites/tpu_compile/run.sh", *arguments]
+        command = ["bash", tmp_path / "tests/suites/tpu_compile/run.sh", *arguments]
         done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
         return done.returncode, copied_record.read_text(), done.stdout + done.stderr
 

@@ -1,4 +1,4 @@
-"""What Java's default client sends. `suites/connections` runs the client itself."""
+"""What Java's default client sends. `tests/suites/connections` runs the client itself."""
 
 import json
 

@@ -204,7 +204,7 @@ def test_every_route_has_a_method(connect, server, tmp_path):
         with pytest.raises(NotFound):
             call()
 
-    paths = json.loads((ROOT / "openapi.json").read_text())["paths"]
+    paths = json.loads((ROOT / "docs/openapi.json").read_text())["paths"]
     routes = {(verb, path.replace("{version}", "7")) for path in paths for verb in paths[path]}
     routes -= {("head", path) for verb, path in routes if verb == "get"}
     assert called == {route for route in routes if not route[1].startswith("/v2")}

@@ -1,4 +1,4 @@
-"""A limit on file size stands in for a failing disk. suites/disk fills a real one."""
+"""A limit on file size stands in for a failing disk. tests/suites/disk fills a real one."""
 
 import resource
 import signal

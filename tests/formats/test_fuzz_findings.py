@@ -1,4 +1,4 @@
-"""What fuzz/fuzz_formats.py has found."""
+"""What tests/formats/fuzz.py has found."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""These tests run on SQLite here, and on PostgreSQL in suites/replicas."""
+"""These tests run on SQLite here, and on PostgreSQL in tests/suites/replicas."""
 
 from contextlib import ExitStack, closing
 

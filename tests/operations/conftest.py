@@ -3,4 +3,4 @@ import pytest
 
 @pytest.fixture(scope="session")
 def certificate():
-    """None: making one takes `openssl`, so `suites/connections` runs these tests over TLS."""
+    """None: making one takes `openssl`, so `tests/suites/connections` runs these tests over TLS."""

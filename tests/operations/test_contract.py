@@ -10,12 +10,12 @@ from tests.support.server import ROOT
 
 
 def test_openapi_json_is_what_the_server_serves(server):
-    committed = json.loads((ROOT / "openapi.json").read_text())
+    committed = json.loads((ROOT / "docs/openapi.json").read_text())
     assert committed == server.call("GET", "/openapi.json"), "run `make openapi`"
 
 
 def test_every_reference_in_it_resolves():
-    text = (ROOT / "openapi.json").read_text()
+    text = (ROOT / "docs/openapi.json").read_text()
     referenced = set(re.findall(r'"#/components/schemas/([^"]+)"', text))
     assert referenced <= json.loads(text)["components"]["schemas"].keys()
 

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol, written out by hand. suites/protocol has the stock client."""
+"""The Open Inference Protocol, written out by hand. tests/suites/protocol has the stock client."""
 
 import json
 import struct

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import jax
 from jax.experimental import topologies
 
-from suites.tpu_lowering import listed
+from tests.suites.tpu_lowering import listed
 
 whole_list, installed_version = listed.listed, metadata.version
 
