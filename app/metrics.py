@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from app.api.crowd import Crowd
+from app.api.flow.crowd import Crowd
 from app.service import Service
 from tpu.runtime.node import Node
 

@@ -15,15 +15,15 @@ from typing import cast
 import uvicorn
 from starlette.types import ASGIApp
 
-from app.api.admission import Admission
 from app.api.application import build_application
 from app.api.auth import Guard
-from app.api.connection import Connection
+from app.api.connections.connection import Connection
+from app.api.connections.listener import Listener
+from app.api.connections.shortcut import Shortcut
 from app.api.context import Context
-from app.api.crowd import Crowd, connections_that_fit, raise_file_limit
-from app.api.held_replies import HeldReplies
-from app.api.listener import Listener
-from app.api.shortcut import Shortcut
+from app.api.flow.admission import Admission
+from app.api.flow.crowd import Crowd, connections_that_fit, raise_file_limit
+from app.api.flow.held_replies import HeldReplies
 from app.hosts import Probes, group_options, work
 from app.service import running_service
 from app.settings import Settings

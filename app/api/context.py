@@ -5,12 +5,12 @@ import re
 import secrets
 from collections.abc import Mapping
 
-from app.api.admission import Admission
-from app.api.at_once import AtOnce
 from app.api.auth import Guard
-from app.api.crowd import Crowd, connections_that_fit
 from app.api.exchange import SlowBodies
-from app.api.reads import Reads
+from app.api.flow.admission import Admission
+from app.api.flow.crowd import Crowd, connections_that_fit
+from app.api.reads.at_once import AtOnce
+from app.api.reads.dispatch import Reads
 from app.metrics import Metrics
 from app.service import Service
 

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 
 from starlette.types import Receive, Scope, Send
 
-from app.api.admission import Admission
-from app.api.crowd import CROWDING, Crowding
 from app.api.errors import TooSlow, UnreadEncoding
-from app.api.outbox import OUTBOX
+from app.api.flow.admission import Admission
+from app.api.flow.crowd import CROWDING, Crowding
+from app.api.flow.outbox import OUTBOX
 from app.settings import MiB, Settings
 from app.store.replies import Idempotency
 from tpu.errors import Invalid, TooLarge, quoted

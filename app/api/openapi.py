@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from app.api import schemas
-from app.api.encodings import JSON, MESSAGEPACK
+from app.api.bodies.encodings import JSON, MESSAGEPACK
 
 _REFERENCE = "#/components/schemas/{name}"
 _bodies: list[type] = []

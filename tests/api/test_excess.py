@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from app.api.json_tally import first_excess
+from app.api.bodies.scans.json_tally import first_excess
 from tests.api.support import decoded, refused
 
 MOST_KEYS = 2**20

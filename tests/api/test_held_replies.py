@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from app.api.held_replies import HeldReplies
+from app.api.flow.held_replies import HeldReplies
 
 
 @pytest.mark.parametrize(("ready", "sent_at_once"), [(1, 0), (31, 0), (32, 32), (33, 32), (70, 64)])

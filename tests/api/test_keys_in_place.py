@@ -7,7 +7,7 @@ import msgpack
 import pytest
 from msgspec import Raw
 
-from app.api.keys_in_place import LongKey, keys_in_place
+from app.api.bodies.keys_in_place import LongKey, keys_in_place
 from tests.api.support import decoded, refused
 
 CODECS = {

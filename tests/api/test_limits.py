@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from msgspec import Raw
 
-from app.api.encodings import JSON
+from app.api.bodies.encodings import JSON
 from tests.api.support import SGD, Api, decoded, raw_request, refused
 from tests.support.server import Server
 

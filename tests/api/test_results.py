@@ -5,8 +5,8 @@ import tracemalloc
 
 import numpy as np
 
-from app.api.encodings import JSON
-from app.api.results import encode_hits, encode_scores
+from app.api.bodies.encodings import JSON
+from app.api.bodies.results import encode_hits, encode_scores
 from tpu.engine.features import NONE_MISSING
 from tpu.engine.keys import Keys
 from tpu.engine.score import Scores

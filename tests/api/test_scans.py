@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from msgspec import Raw
 
-from app.api.encodings import JSON, MESSAGEPACK
-from app.api.scans.walks import DISTINCT, MAY_REPEAT
+from app.api.bodies.encodings import JSON, MESSAGEPACK
+from app.api.bodies.scans.walks import DISTINCT, MAY_REPEAT
 
 SCALARS = [0, -7, 200, -200, 2**16, 2**31, -(2**40), 2**63, 0.5, -1e-30, 1e30, True, False, None]
 SCALARS += ["", "a", '"', "\\", "],[{:", "é\n", "x" * 40, "y" * 300]

@@ -10,12 +10,12 @@ import msgpack
 import numpy as np
 import pytest
 
-from app.api.binding import bind_lookup
-from app.api.encodings import JSON, MESSAGEPACK
-from app.api.requests import LookupRequest, decode_request
-from app.api.results import encode_found
-from app.api.templates.serve import serve
-from app.api.templates.shelves import Shelves
+from app.api.bodies.binding import bind_lookup
+from app.api.bodies.encodings import JSON, MESSAGEPACK
+from app.api.bodies.requests import LookupRequest, decode_request
+from app.api.bodies.results import encode_found
+from app.api.reads.templates.serve import serve
+from app.api.reads.templates.shelves import Shelves
 from app.settings import Settings
 from tests.api.support import metric
 from tests.durability.conftest import node  # noqa: F401

@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app.api.binding import bind_update, written_rows
-from app.api.encodings import negotiate
-from app.api.requests import UpdateRequest, decode_request
+from app.api.bodies.binding import bind_update, written_rows
+from app.api.bodies.encodings import negotiate
+from app.api.bodies.requests import UpdateRequest, decode_request
 from app.settings import Settings
 from app.store.files import LocalFiles
 from app.store.group import Plan, Write

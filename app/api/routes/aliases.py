@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Response
 
 from app.api import schemas
+from app.api.call import AdminCall, sent_twice
 from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
-from app.api.routing import AdminCall, sent_twice
 from app.store.group import Plan
 from app.store.replies import Reply
 from tpu.engine import plan_names

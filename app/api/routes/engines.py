@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Response
 
 from app.api import schemas
-from app.api.excess import too_many_features
+from app.api.bodies.excess import too_many_features
+from app.api.call import AdminCall, ReadCall
 from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
-from app.api.routing import AdminCall, ReadCall
 from app.store.group import Outcome, Plan
 from app.store.replies import Reply
 from app.validation import validated

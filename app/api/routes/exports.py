@@ -5,10 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from app.api.call import AdminCall, Sent
 from app.api.exchange import Disconnected, Exchange
 from app.api.openapi import ERRORS, FILE
 from app.api.routes.engines import EngineName, TableName
-from app.api.routing import AdminCall, Sent
 from app.settings import MiB
 from app.store.operations import Task
 from app.transfer.exports import Exported, export_table

@@ -10,12 +10,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.api import multipart, schemas
-from app.api.excess import too_many_features
+from app.api import schemas
+from app.api.bodies.excess import too_many_features
+from app.api.call import AdminCall, Call, SmallBody
 from app.api.exchange import Exchange
 from app.api.openapi import ASYNCHRONOUS, BINARY, ERRORS, FILE, IDEMPOTENCY_KEY, PREFER, takes
 from app.api.routes.engines import EngineName, TableName
-from app.api.routing import AdminCall, Call, SmallBody
+from app.api.writes import multipart
 from app.store.errors import writing_to_disk
 from app.store.operations import Task
 from app.store.replies import Reply

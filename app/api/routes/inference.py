@@ -7,11 +7,11 @@ from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse
 
 from app.api.auth import Scope
+from app.api.bodies.inference import JSON_LENGTH_HEADER, Inference, InferRequest
+from app.api.call import OpenCall, ReadCall, Sent
 from app.api.context import Context
 from app.api.exchange import SMALL_BODY_BYTES, Exchange
-from app.api.inference import JSON_LENGTH_HEADER, Inference, InferRequest
 from app.api.openapi import takes
-from app.api.routing import OpenCall, ReadCall, Sent
 from app.api.schemas import Described
 from tpu.errors import Unavailable
 

@@ -7,8 +7,8 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from app.api import schemas
+from app.api.call import OpenCall, ReadCall
 from app.api.openapi import ERRORS
-from app.api.routing import OpenCall, ReadCall
 from app.service import Health
 from app.store.replies import Reply
 

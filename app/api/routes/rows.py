@@ -6,13 +6,10 @@ from fastapi import APIRouter, Response
 
 from app.api import schemas
 from app.api.auth import Scope
-from app.api.binding import bind_lookup
-from app.api.context import Context
-from app.api.encodings import Encoding, negotiate
-from app.api.exchange import SMALL_BODY_BYTES, Exchange
-from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
-from app.api.queries import bind_search
-from app.api.requests import (
+from app.api.bodies.binding import bind_lookup
+from app.api.bodies.encodings import Encoding, negotiate
+from app.api.bodies.queries import bind_search
+from app.api.bodies.requests import (
     LookupRequest,
     Queries,
     Request,
@@ -21,11 +18,14 @@ from app.api.requests import (
     UpdateRequest,
     decode_request,
 )
-from app.api.results import encode_found, encode_hits
+from app.api.bodies.results import encode_found, encode_hits
+from app.api.call import Call, ReadCall, Sent, WriteCall
+from app.api.context import Context
+from app.api.exchange import SMALL_BODY_BYTES, Exchange
+from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
+from app.api.reads.scoring import Scoring
 from app.api.routes.engines import EngineName
-from app.api.routing import Call, ReadCall, Sent, WriteCall
-from app.api.scoring import Scoring
-from app.api.updates import Update
+from app.api.writes.updates import Update
 from tpu.engine.search import Search
 from tpu.engine.search import search as search_table
 from tpu.engine.state import EngineState

@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Response
 
 from app.api import schemas
+from app.api.call import AdminCall, ReadCall
 from app.api.openapi import ASYNCHRONOUS, ERRORS, IDEMPOTENCY_KEY, PREFER, takes
 from app.api.routes.engines import described
-from app.api.routing import AdminCall, ReadCall
 from app.store import restore
 from app.store.replies import Reply
 

@@ -1,0 +1,1 @@
+"""Sockets: accepting them, bounding what they hold, and answering small reads with no ASGI."""

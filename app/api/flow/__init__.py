@@ -1,0 +1,1 @@
+"""Flow control: how many connections, requests and unsent bytes the server holds."""

@@ -1,0 +1,1 @@
+"""How the large bodies of updates and imports reach the writer."""
