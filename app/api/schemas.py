@@ -116,6 +116,25 @@ class Searched(Updated):
     """Positions in the `keys` of `query` that had no row."""
 
 
+class Spread(Described):
+    min: float
+    p01: float
+    p50: float
+    p99: float
+    max: float
+
+
+class Statistics(Updated):
+    rows: int
+    sampled: int
+    zero_rows: int
+    """Within the sample."""
+    norm: Spread | None
+    """Euclidean. Null for an empty table."""
+    age_seconds: Spread | None
+    """Since a row's last write. Null for an empty table, and for an `index` table."""
+
+
 class Imported(Updated):
     rows: int
     """The file's distinct keys."""

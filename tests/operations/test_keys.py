@@ -26,7 +26,11 @@ def needed_scope(method, path):
     if path.endswith("/update"):
         return "write"
     reads = path.endswith(("/lookup", "/search", "/score", "/infer"))
-    return "read" if reads or (method == "GET" and not path.endswith("/export")) else "admin"
+    return (
+        "read"
+        if reads or (method == "GET" and not path.endswith(("/export", "/keys")))
+        else "admin"
+    )
 
 
 def bearer(key):

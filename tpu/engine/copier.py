@@ -10,6 +10,8 @@ from tpu.engine.key_index import HashIndex
 from tpu.engine.rows import Rows
 from tpu.engine.table import Table
 
+_PIECE_KEYS = 1 << 14
+
 
 class TableCopy:
     """Make it while no change is being applied (`Catalog.paused`), and close it after use.
@@ -18,12 +20,14 @@ class TableCopy:
     contents. Those go out with the next piece, so that few are held: rows come in no order.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, *, keys_only: bool = False) -> None:
+        """With `keys_only`, its rows have no values and no state."""
         self.spec = table.spec
         self.rows = table.index.count
         self.steps = table.state.steps
         self.loaded_at = 0 if table.spec.rows else table.store.write_order.loaded_at
         self._table = table.retain()
+        self._keys_only = keys_only
         self._pending = table.index.live()
         self._preserved: list[Rows] = []
         table.store.before_write.append(self._preserve)
@@ -38,7 +42,7 @@ class TableCopy:
             return held + sum(rows.keys.text_bytes for rows in self._preserved)
 
     def pieces(self) -> Iterator[Rows]:
-        size = self._table.piece_rows
+        size = _PIECE_KEYS if self._keys_only else self._table.piece_rows
         for first in range(0, len(self._pending), size):
             with self._table.store.scan_gate.reading():
                 slots = np.flatnonzero(self._pending[first : first + size]) + first
@@ -63,6 +67,8 @@ class TableCopy:
 
     def _take(self, slots: Slots) -> Rows:
         self._pending[slots] = False
+        if self._keys_only:
+            return Rows(self._table.index.keys_at(slots), np.empty((len(slots), 0), np.float32))
         return self._table.read(slots)
 
     def _preserve(self, slots: Slots) -> None:

@@ -1,0 +1,93 @@
+"""A look inside a table: its keys and its statistics."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+
+from app.api import schemas
+from app.api.call import AdminCall, Call, ReadCall
+from app.api.downloads import send_file, while_awaited
+from app.api.openapi import BINARY, ERRORS
+from app.api.routes.engines import EngineName, TableName
+from app.store.replies import Reply
+from app.transfer.listing import Lister
+from tpu.engine.bounds import now_microseconds
+from tpu.engine.sample import Spread, sampled
+
+router = APIRouter(prefix="/v1/engines/{engine}/tables/{table}", tags=["inside"], responses=ERRORS)
+
+_JSON_LINES = "application/jsonl"
+_HEADERS = "`Embed-Version` names the version, `Embed-Key` the key type, `Embed-Keys` their number."
+_SAMPLE = Query(ge=1, description="So many rows at random, or all of a smaller table.")
+MinVersion = Annotated[int, Query(ge=0, description="As in a lookup.")]
+
+
+@router.get(
+    "/keys",
+    response_class=Response,
+    responses={200: {"content": {_JSON_LINES: {"schema": BINARY}}, "description": _HEADERS}},
+)
+async def list_keys(
+    call: AdminCall,
+    engine: EngineName,
+    table: TableName,
+    sample: Annotated[int | None, _SAMPLE] = None,
+    min_version: MinVersion = 0,
+) -> Response:
+    """The keys of one version, in no order: one JSON string a line, integers in decimal."""
+    context = call.context
+    await _begin(call, min_version)
+    lister = Lister(context.catalog, context.service.scratch, context.store.room)
+    if sample is None:
+        listing = await while_awaited(call, partial(lister.every_key, engine, table))
+    else:
+        work = partial(lister.sample, engine, table, sample, context.settings.max_keys)
+        listing = await context.reads.run(work, None, context.reads.search_threads)
+    headers = {
+        "content-type": _JSON_LINES,
+        "content-length": listing.size,
+        "embed-version": listing.version,
+        "embed-key": listing.key_type,
+        "embed-keys": listing.keys,
+    }
+    return await send_file(call.exchange, listing.file, headers)
+
+
+@router.get("/stats", response_model=schemas.Statistics)
+async def table_stats(
+    call: ReadCall,
+    engine: EngineName,
+    table: TableName,
+    sample: Annotated[int, _SAMPLE] = 10_000,
+    min_version: MinVersion = 0,
+) -> Response:
+    """The norms and ages of a uniform sample of the rows."""
+    context = call.context
+    await _begin(call, min_version)
+
+    def measure() -> dict[str, Any]:
+        with sampled(context.catalog, engine, table, sample, context.settings.max_keys) as drawn:
+            rows, norms, ages = (
+                drawn.table.index.count,
+                drawn.norms(),
+                drawn.ages(now_microseconds()),
+            )
+        spreads = {"norm": Spread.of(norms), "age_seconds": Spread.of(ages)}
+        return {
+            "engine": drawn.engine,
+            "version": drawn.version,
+            "rows": rows,
+            "sampled": len(norms),
+            "zero_rows": int((norms == 0).sum()),
+            **{name: spread and spread._asdict() for name, spread in spreads.items()},
+        }
+
+    measured = await context.reads.run(measure, None, context.reads.search_threads)
+    return call.respond(Reply(200, measured))
+
+
+async def _begin(call: Call, min_version: int) -> None:
+    call.refuse_parameters("sample", "min_version")
+    call.exchange.admit()
+    await call.context.reads.reach(min_version, call.exchange, None)

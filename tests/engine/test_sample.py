@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from tpu.engine.key_index import HashIndex
+from tpu.engine.keys import Keys
+from tpu.engine.sample import draw, sampled
+
+SLOTS = 20_000
+
+
+@pytest.fixture
+def holding(driver):
+    def hold(live):
+        driver.create(dim=1, placement="host")
+        driver.upsert(range(SLOTS), np.ones((SLOTS, 1)))
+        if len(gone := np.setdiff1d(np.arange(SLOTS), live)):
+            driver.update(delete=Keys(gone))
+        return driver.table.index
+
+    return hold
+
+
+@pytest.mark.parametrize("kept", [SLOTS, SLOTS // 2, 100], ids=["all", "half", "few"])
+def test_every_row_is_as_likely_as_any_other(holding, kept):
+    random = np.random.default_rng(0)
+    # Rows after a long run of free slots must be no likelier than the rest.
+    live = np.sort(
+        random.choice(SLOTS, kept, replace=False, p=np.arange(1, SLOTS + 1) / 200_010_000)
+    )
+    index = holding(live)
+    samples = np.array([index.keys_at(draw(index, 20, random)).words for _ in range(1000)])
+    assert np.isin(samples, live).all()
+    assert all(len(set(sample)) == 20 for sample in samples)
+    counts = np.bincount(live.searchsorted(samples.ravel()) * 50 // kept)
+    # Chi-squared with 49 degrees of freedom passes 95 once in ten thousand times.
+    assert ((counts - 400) ** 2 / 400).sum() < 95
+
+
+def test_a_small_sample_makes_no_pass_over_the_table(holding, monkeypatch):
+    index = holding(np.arange(0, SLOTS, 3))
+    monkeypatch.delattr(HashIndex, "live")
+    assert len(draw(index, 50, np.random.default_rng(0))) == 50
+
+
+def test_a_sample_leaves_the_lock_of_lookups_free(holding, driver):
+    holding([1, 2, 3])
+    with sampled(driver.catalog, "e", "t", 2, 10) as sample, driver.catalog.lock.writing(0):
+        assert len(sample.norms()) == 2
