@@ -8,12 +8,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from app.settings import Settings
-from app.store.database import Database
-from app.store.disk import Disk
-from app.store.files import Files, LocalFiles
-from app.store.migrate import NOTE_FILE, read_note
-from app.store.object_files import Bucket, ObjectFiles
-from app.store.sqlite import JOURNAL_FILE, SqliteDatabase
+from app.store.database.interface import Database
+from app.store.database.sqlite import JOURNAL_FILE, SqliteDatabase
+from app.store.files.bucket import Bucket, ObjectFiles
+from app.store.files.disk import Disk
+from app.store.files.interface import Files
+from app.store.files.local import LocalFiles
+from app.store.tools.migrate import NOTE_FILE, read_note
 from app.transfer.object_root import ObjectRoot
 from app.transfer.sources import ImportRoot, LocalRoot
 from tpu.errors import StartupError
@@ -80,7 +81,7 @@ def open_shared_database(settings: Settings, migrated_version: int = 0) -> closi
             "--journal needs --snapshots: a folder, s3://… or gs://… that all replicas share."
         )
     try:
-        from app.store.postgres import PostgresDatabase
+        from app.store.database.postgres import PostgresDatabase
     except ImportError as error:
         raise StartupError(
             "--journal needs the extra `postgres`: pip install 'tpu-embedding-server[postgres]' "

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from app.store.replies import Idempotency, Reply
+from app.store.journal.replies import Idempotency, Reply
 from benchmarks.harness import servers
 from benchmarks.harness.data import random_keys, random_rows
 from benchmarks.harness.load import http_request

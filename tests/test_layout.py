@@ -18,6 +18,11 @@ MAY_NOT_IMPORT = {
     "app/transfer": ("app.api", "fastapi", "starlette"),
     "client": ("app", "tpu", "jax", "numba"),
 }
+# Each may import only those before it.
+STORE_LAYERS = (
+    *("errors", "background", "files", "database", "journal", "encoding", "room", "recovery"),
+    *("writing", "operations", "snapshots", "store", "restore", "tools"),
+)
 
 
 def imports_of(path):
@@ -36,3 +41,11 @@ def test_imports_run_one_way(folder):
     assert not [
         (file, name) for file in files for name in imports_of(file) if f"{name}.".startswith(banned)
     ]
+
+
+def test_the_store_is_in_layers():
+    store = ROOT / "app/store"
+    for file in set(store.rglob("*.py")) - {store / "__init__.py"}:
+        layer = file.relative_to(store).parts[0].removesuffix(".py")
+        used = {name.split(".")[2] for name in imports_of(file) if name.startswith("app.store.")}
+        assert used <= set(STORE_LAYERS[: STORE_LAYERS.index(layer) + 1]), file

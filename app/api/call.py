@@ -19,9 +19,9 @@ from app.api.bodies.encodings import negotiate
 from app.api.context import Context
 from app.api.exchange import Exchange
 from app.settings import MiB
-from app.store.group import Plan, Write
+from app.store.journal.replies import Idempotency, Reply
 from app.store.operations import Task
-from app.store.replies import Idempotency, Reply
+from app.store.writing.plan import Plan, Write
 from app.validation import validated
 from tpu.errors import Invalid, TooLarge, quoted
 

@@ -13,7 +13,7 @@ from app.api.flow.admission import Admission
 from app.api.flow.crowd import CROWDING, Crowding
 from app.api.flow.outbox import OUTBOX
 from app.settings import MiB, Settings
-from app.store.replies import Idempotency
+from app.store.journal.replies import Idempotency
 from tpu.errors import Invalid, TooLarge, quoted
 
 Headers = list[tuple[bytes, bytes]]

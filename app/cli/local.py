@@ -106,7 +106,7 @@ def selftest(platform: Any, memory_limit: int | None, programs: bool | None, as_
 def load_backup(folder: Path, **flags: Any) -> None:
     """Start a new data dir from a copy of one snapshot's FOLDER."""
     from app import locations
-    from app.store import backup
+    from app.store.tools import backup
 
     settings = Settings(**flags)
     with (
@@ -124,8 +124,8 @@ def load_backup(folder: Path, **flags: Any) -> None:
 def migrate(from_snapshots: str | None, **flags: Any) -> None:
     """Copy a stopped server's data dir to the --journal and --snapshots of replicas."""
     from app import locations
-    from app.store import migrate
-    from app.store.sqlite import JOURNAL_FILE, SqliteDatabase
+    from app.store.database.sqlite import JOURNAL_FILE, SqliteDatabase
+    from app.store.tools import migrate
 
     settings = Settings(**flags)
     folder = settings.data_dir

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from app.store.group import Outcome, Plan
-from app.store.journal import OffTheJournal
+from app.store.encoding.records import Saved, engine_of
+from app.store.journal.chain import OffTheJournal
+from app.store.journal.replies import Idempotency, Reply
 from app.store.operations import Task
-from app.store.rebuild import Rebuilder
-from app.store.records import Saved, engine_of
-from app.store.replies import Idempotency, Reply
+from app.store.recovery.rebuild import Rebuilder
 from app.store.store import Store
+from app.store.writing.plan import Outcome, Plan
 from tpu.engine.bounds import now_microseconds, restart_ttl
 from tpu.engine.catalog import Catalog
 from tpu.engine.changes import AdoptTables

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from app.store.parts import Folder, snapshot_bytes
+from app.store.encoding.parts import Folder, snapshot_bytes
 from tpu.engine.catalog import Catalog
 from tpu.engine.state import EngineState
 from tpu.errors import NoRoom

@@ -10,26 +10,28 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from app.store.background import yield_to_requests
-from app.store.database import Database, Sql
+from app.store.database.interface import Database, Sql
+from app.store.encoding.parts import Folder
 from app.store.errors import Away
-from app.store.files import Files, LocalFiles
-from app.store.follower import POLL_SECONDS, Follower
-from app.store.group import Plan, Write
-from app.store.inspection import check_journal
-from app.store.journal import Journal
-from app.store.leases import Leases
-from app.store.mounted_files import MountedFiles
+from app.store.files.folder_names import new_folder_name
+from app.store.files.interface import Files
+from app.store.files.local import LocalFiles
+from app.store.files.mounted import MountedFiles
+from app.store.journal.chain import Journal
+from app.store.journal.inspection import check_journal
+from app.store.journal.leases import Leases
+from app.store.journal.replies import Idempotency, Reply
+from app.store.journal.schema import Identity, open_journal
+from app.store.journal.snapshot_list import Snapshot
 from app.store.operations import Operations, Task
-from app.store.parts import Folder, new_folder_name
-from app.store.replies import Idempotency, Reply
-from app.store.rescue import Rescue
+from app.store.recovery.follower import POLL_SECONDS, Follower
+from app.store.recovery.rescue import Rescue
 from app.store.room import rooms
-from app.store.schema import Identity, open_journal
-from app.store.scrubber import Scrubber
-from app.store.snapshot_list import Snapshot
-from app.store.snapshots import Snapshots
-from app.store.upkeep import Upkeep
-from app.store.writer import Writer
+from app.store.snapshots.keeper import Snapshots
+from app.store.snapshots.scrubber import Scrubber
+from app.store.snapshots.upkeep import Upkeep
+from app.store.writing.plan import Plan, Write
+from app.store.writing.writer import Writer
 from tpu.engine.catalog import Catalog
 from tpu.errors import EmbeddingError, Invalid, Unavailable
 

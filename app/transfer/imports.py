@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from app import formats
-from app.store.group import Plan
+from app.store.encoding.parts import Folder, Part
+from app.store.encoding.records import Saved
+from app.store.journal.replies import Idempotency, Reply
 from app.store.operations import Task
-from app.store.parts import Folder, Part
-from app.store.records import Saved
-from app.store.replies import Idempotency, Reply
 from app.store.store import Store
+from app.store.writing.plan import Plan
 from app.transfer.deletes import Deletes
 from app.transfer.delta import Delta
 from app.transfer.options import ImportOptions, ImportRequest, TableImport

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.formats import Contents
-from app.store.parts import Folder, Progress, StoredTable
+from app.store.encoding.parts import Folder, Progress, StoredTable
 from tpu.arrays import Mask
 from tpu.engine import bags
 from tpu.engine.bounds import now_microseconds, too_many_rows

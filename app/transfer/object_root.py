@@ -10,7 +10,7 @@ from obstore.exceptions import InvalidPathError
 from obstore.store import ObjectStore
 
 from app.formats.common.unchanged import source_changed
-from app.store.object_files import MISSING, Bucket
+from app.store.files.bucket import MISSING, Bucket
 from app.transfer.arrival import is_gzip_name, keep, place_for
 from app.transfer.folders import check_counted, part_names
 from app.transfer.sources import (

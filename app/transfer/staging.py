@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from app import formats
+from app.store.encoding.parts import Folder, StoredTable
 from app.store.operations import Task
-from app.store.parts import Folder, StoredTable
 from app.transfer.deletes import Deletes, check_deletable
 from app.transfer.delta import Delta
 from app.transfer.fitting import Fitting

@@ -10,13 +10,13 @@ from app.api.bodies.binding import bind_update, written_rows
 from app.api.bodies.encodings import negotiate
 from app.api.bodies.requests import UpdateRequest, decode_request
 from app.settings import Settings
-from app.store.files import LocalFiles
-from app.store.group import Plan, Write
+from app.store.database.sqlite import SqliteDatabase
+from app.store.files.local import LocalFiles
+from app.store.journal.replies import Reply
 from app.store.operations import Task
-from app.store.replies import Reply
 from app.store.restore import restore
-from app.store.sqlite import SqliteDatabase
 from app.store.store import Store
+from app.store.writing.plan import Plan, Write
 from app.transfer.imports import BODY, Import, SingleImport
 from app.transfer.options import ImportOptions, ImportRequest
 from app.transfer.sources import Source

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from app.store.replies import Idempotency, Reply
+from app.store.journal.replies import Idempotency, Reply
 from tests.support.server import wait_until
 
 ADAM = {"type": "adam", "learning_rate": 0.1}

@@ -3,7 +3,7 @@
 import errno
 import shutil
 
-from app.store.disk import Disk
+from app.store.files.disk import Disk
 
 SYNCS = "contents", "new name", "new folder"
 

@@ -9,10 +9,10 @@ import httpx
 import numpy as np
 import pytest
 
-from app.store.backup import load_backup
-from app.store.files import LocalFiles
-from app.store.rescue import Rescue
-from app.store.sqlite import SqliteDatabase
+from app.store.database.sqlite import SqliteDatabase
+from app.store.files.local import LocalFiles
+from app.store.recovery.rescue import Rescue
+from app.store.tools.backup import load_backup
 from tests.durability.embedded import Overtaken, embedded
 from tests.durability.helpers import ADAM, restart, restore
 from tests.durability.power import PowerDisk

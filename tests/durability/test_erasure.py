@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from app.store import scrubber, snapshots
+from app.store.snapshots import keeper, scrubber
 from tests.durability.embedded import embedded
 from tests.durability.helpers import (
     create,
@@ -27,7 +27,7 @@ HOUR = 3600
 @pytest.fixture
 def clock(monkeypatch):
     modelled = SimpleNamespace(now=time.time())
-    monkeypatch.setattr(snapshots, "time", SimpleNamespace(time=lambda: modelled.now))
+    monkeypatch.setattr(keeper, "time", SimpleNamespace(time=lambda: modelled.now))
     monkeypatch.setattr(scrubber, "time", SimpleNamespace(monotonic=lambda: modelled.now))
     return modelled
 

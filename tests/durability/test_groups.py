@@ -7,10 +7,11 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from app.store import group, room
-from app.store.group import Plan, Write
-from app.store.replies import Idempotency, Reply
+from app.store import room
+from app.store.journal.replies import Idempotency, Reply
 from app.store.room import Room
+from app.store.writing import group
+from app.store.writing.plan import Plan, Write
 from tests.durability.embedded import embedded
 from tests.durability.helpers import ADAM
 from tpu.errors import EmbeddingError, Invalid

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.numpy
 
-from app.store.disk import Disk
+from app.store.files.disk import Disk
 from tests.durability.embedded import embedded
 from tests.durability.helpers import ADAM
 from tpu.errors import Invalid, NoRoom

@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from app.store.group import Plan, Write
-from app.store.records import encode_change
-from app.store.replies import Reply
+from app.store.encoding.records import encode_change
+from app.store.journal.replies import Reply
+from app.store.writing.plan import Plan, Write
 from tests.durability.embedded import embedded
 from tpu.engine.changes import TableWrite, WriteRows
 from tpu.engine.keys import Keys

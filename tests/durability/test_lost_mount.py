@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import pytest
 
 from app.store.errors import Away
-from app.store.files import LocalFiles
-from app.store.mounted_files import MountedFiles
-from app.store.schema import MARKER
+from app.store.files.local import LocalFiles
+from app.store.files.marker import MARKER
+from app.store.files.mounted import MountedFiles
 from tests.durability.helpers import (
     create,
     everything,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.store.replies import Reply
+from app.store.journal.replies import Reply
 from tests.durability.embedded import embedded
 from tests.support.server import wait_until
 

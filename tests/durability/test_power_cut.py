@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from app.store import snapshot_list
-from app.store.backup import load_backup
-from app.store.disk import Disk
-from app.store.files import LocalFiles
-from app.store.sqlite import SqliteDatabase
+from app.store.database.sqlite import SqliteDatabase
+from app.store.files.disk import Disk
+from app.store.files.local import LocalFiles
+from app.store.journal import snapshot_list
+from app.store.tools.backup import load_backup
 from tests.durability.embedded import embedded
 from tests.durability.helpers import ADAM
 from tests.durability.power import SYNCS, PowerDisk

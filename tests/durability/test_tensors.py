@@ -1,7 +1,7 @@
 import numpy as np
 import safetensors.numpy
 
-from app.store.tensors import pack, unpack
+from app.store.encoding.tensors import pack, unpack
 
 
 def test_it_and_the_safetensors_library_read_each_other():

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from app.store.sqlite import SqliteDatabase
+from app.store.database.sqlite import SqliteDatabase
 
 
 @pytest.fixture

@@ -8,15 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.store import journal as journal_module
-from app.store import replies
 from app.store.errors import Damaged
-from app.store.files import LocalFiles
-from app.store.journal import Journal, OffTheJournal
-from app.store.leases import Leases, LeaseTaken
+from app.store.files.local import LocalFiles
+from app.store.files.marker import MARKER
+from app.store.journal import chain, replies
+from app.store.journal.chain import Journal, OffTheJournal
+from app.store.journal.leases import Leases, LeaseTaken
+from app.store.journal.replies import Idempotency, Reply
+from app.store.journal.schema import open_journal
 from app.store.operations import Operations
-from app.store.replies import Idempotency, Reply
-from app.store.schema import MARKER, open_journal
 from tests.durability.helpers import redate_replies
 from tests.support.server import wait_until
 from tpu.errors import Invalid, NotFound, StartupError, Unavailable
@@ -94,7 +94,7 @@ def test_racing_writers_make_one_chain_and_honour_each_key_once(database):
 
 
 def test_pages_are_bounded_in_bytes_but_never_empty(database, monkeypatch):
-    monkeypatch.setattr(journal_module, "PAGE_BYTES", 100)
+    monkeypatch.setattr(chain, "PAGE_BYTES", 100)
     journal = Journal(database)
     positions = [append(database, bytes(size)) for size in (1, 500, 40, 40, 40)]
     with database.reading() as sql:

@@ -89,7 +89,7 @@ def test_replicas_need_a_snapshot_store(tmp_path):
 
 def test_replicas_need_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "app.store.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "app.store.database.postgres", raising=False)
     message = refusal(locations.open_database, data_dir=tmp_path, journal=URL, snapshots="shared")
     assert "tpu-embedding-server[postgres]" in message
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Path, Response
 from app.api import schemas
 from app.api.call import AdminCall, sent_twice
 from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
-from app.store.group import Plan
-from app.store.replies import Reply
+from app.store.journal.replies import Reply
+from app.store.writing.plan import Plan
 from tpu.engine import plan_names
 from tpu.engine.catalog import Catalog
 from tpu.engine.changes import MoveAlias

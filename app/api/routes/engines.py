@@ -9,8 +9,8 @@ from app.api import schemas
 from app.api.bodies.excess import too_many_features
 from app.api.call import AdminCall, ReadCall
 from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
-from app.store.group import Outcome, Plan
-from app.store.replies import Reply
+from app.store.journal.replies import Reply
+from app.store.writing.plan import Outcome, Plan
 from app.validation import validated
 from tpu.engine import plan_names
 from tpu.engine.changes import EditTables

@@ -18,8 +18,8 @@ from app.api.openapi import ASYNCHRONOUS, BINARY, ERRORS, FILE, IDEMPOTENCY_KEY,
 from app.api.routes.engines import EngineName, TableName
 from app.api.writes import multipart
 from app.store.errors import writing_to_disk
+from app.store.journal.replies import Reply
 from app.store.operations import Task
-from app.store.replies import Reply
 from app.transfer.arrival import Inflater
 from app.transfer.imports import BODY, Import, SingleImport
 from app.transfer.options import ImportOptions, ImportRequest

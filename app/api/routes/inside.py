@@ -10,7 +10,7 @@ from app.api.call import AdminCall, Call, ReadCall
 from app.api.downloads import send_file, while_awaited
 from app.api.openapi import BINARY, ERRORS
 from app.api.routes.engines import EngineName, TableName
-from app.store.replies import Reply
+from app.store.journal.replies import Reply
 from app.transfer.listing import Lister
 from tpu.engine.bounds import now_microseconds
 from tpu.engine.sample import Spread, sampled

@@ -10,7 +10,7 @@ from app.api import schemas
 from app.api.call import OpenCall, ReadCall
 from app.api.openapi import ERRORS
 from app.service import Health
-from app.store.replies import Reply
+from app.store.journal.replies import Reply
 
 router = APIRouter(tags=["node"])
 

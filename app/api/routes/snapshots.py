@@ -11,7 +11,7 @@ from app.api.call import AdminCall, ReadCall
 from app.api.openapi import ASYNCHRONOUS, ERRORS, IDEMPOTENCY_KEY, PREFER, takes
 from app.api.routes.engines import described
 from app.store import restore
-from app.store.replies import Reply
+from app.store.journal.replies import Reply
 
 router = APIRouter(prefix="/v1", tags=["snapshots"], responses=ERRORS)
 

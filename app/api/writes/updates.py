@@ -18,8 +18,8 @@ from app.api.bodies.encodings import Encoding
 from app.api.bodies.requests import UpdateRequest, decode_request, learning_rates
 from app.api.call import Call
 from app.settings import MiB
-from app.store.group import Plan
-from app.store.replies import Reply
+from app.store.journal.replies import Reply
+from app.store.writing.plan import Plan
 from tpu.engine.state import EngineState
 from tpu.errors import EmbeddingError, Overloaded, forget_frames
 

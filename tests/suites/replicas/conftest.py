@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from app.store.postgres import PostgresDatabase
+from app.store.database.postgres import PostgresDatabase
 from tests.suites.replicas.cluster import Cluster
 from tests.support.postgres import Postgres
 from tests.support.seaweed import Seaweed

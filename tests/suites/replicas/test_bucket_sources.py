@@ -6,7 +6,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from app.store.object_files import Bucket
+from app.store.files.bucket import Bucket
 from app.transfer.object_root import ObjectRoot
 from tests.api.support import Api
 from tests.support.server import Server

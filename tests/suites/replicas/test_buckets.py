@@ -6,8 +6,8 @@ from tempfile import mkdtemp
 import pytest
 
 from app.store.errors import Away, Damaged
-from app.store.object_files import Bucket, ObjectFiles
-from app.store.schema import MARKER
+from app.store.files.bucket import Bucket, ObjectFiles
+from app.store.files.marker import MARKER
 from app.transfer.object_root import ObjectRoot
 from tests.durability.helpers import ASYNC, everything
 from tests.suites.replicas.cluster import (

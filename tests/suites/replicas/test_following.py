@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 
 import pytest
 
-from app.store.files import LocalFiles
+from app.store.files.local import LocalFiles
 from app.store.store import Store
 from tests.durability.embedded import Embedded
 from tests.suites.replicas.cluster import COUNTER, STEP
@@ -21,7 +21,7 @@ from tpu.runtime.node import Node, NodeOptions
 @pytest.fixture
 def pair(connect, tmp_path, monkeypatch):
     """Each follows the other only when it writes."""
-    monkeypatch.setattr("app.store.writer.POLL_SECONDS", 3600)
+    monkeypatch.setattr("app.store.writing.writer.POLL_SECONDS", 3600)
     with ExitStack() as held:
 
         def start():

@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 from app.store.errors import Away
-from app.store.files import LocalFiles
-from app.store.schema import open_journal
+from app.store.files.local import LocalFiles
+from app.store.journal.schema import open_journal
 from tests.journal.test_journal import *  # noqa: F403
 from tests.journal.test_journal import append, bodies, execute
 from tests.suites.replicas.cluster import COMMITS_CHANGE

@@ -1,0 +1,255 @@
+"""Rows as safetensors bytes, and whole tables as folders of such parts.
+
+The tensors are `keys` (int64) or `key_text` and `key_lengths`; `values` as stored; `state.<name>`
+for each optimizer state; and `times`. Nothing in them depends on slots or devices. Where small
+pieces of several tables share a file, each tensor's name starts with `<table>/`.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import msgspec
+import xxhash
+
+from app.store.encoding.tensors import pack, unpack
+from app.store.errors import Damaged
+from app.store.files.interface import Files
+from tpu.arrays import Stored
+from tpu.engine.bounds import restart_ttl
+from tpu.engine.copier import TableCopy
+from tpu.engine.keys import Keys
+from tpu.engine.rows import PIECE_BYTES, Rows
+from tpu.engine.spec import TableSpec
+from tpu.engine.state import EngineState
+from tpu.engine.table import Table
+from tpu.errors import EmbeddingError, NoRoom
+from tpu.runtime.node import Node
+
+_STATE = "state."
+_READ_AHEAD = 3
+_FILE_BYTES = 8192
+
+Progress: TypeAlias = Callable[[int], None]
+"""Is told of each further batch of rows, and may raise to end the work."""
+
+
+class Part(msgspec.Struct, omit_defaults=True):
+    file: str
+    bytes: int
+    checksum: str
+    prefix: str = ""
+    """Of this table's tensors, in a file that it shares."""
+
+
+class StoredTable(msgspec.Struct):
+    spec: dict[str, Any]
+    rows: int
+    steps: int
+    parts: list[Part]
+    loaded_at: int = 0
+
+
+def encode_keys(keys: Keys) -> memoryview:
+    return pack(_key_tensors(keys))
+
+
+def decode_keys(data: bytes) -> Keys:
+    return _keys_of(unpack(data))
+
+
+def encode_rows(rows: Rows) -> memoryview:
+    return pack(_row_tensors(rows))
+
+
+def decode_rows(data: bytes) -> Rows:
+    return _rows_of(unpack(data))
+
+
+def _row_tensors(rows: Rows) -> dict[str, Stored]:
+    tensors = _key_tensors(rows.keys) | {"values": rows.values}
+    tensors |= {_STATE + name: values for name, values in rows.state.items()}
+    if rows.times is not None:
+        tensors["times"] = rows.times
+    return tensors
+
+
+def _rows_of(tensors: dict[str, Stored]) -> Rows:
+    return Rows(_keys_of(tensors), tensors["values"], _under(_STATE, tensors), tensors.get("times"))
+
+
+def _under(prefix: str, tensors: dict[str, Stored]) -> dict[str, Stored]:
+    return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+
+
+def _sharing_files(tables: Mapping[str, Sequence[Rows]]) -> Iterator[dict[str, Rows]]:
+    """Runs of pieces that fit one file, no two of them of one table."""
+    group: dict[str, Rows] = {}
+    held = 0
+    for name, pieces in tables.items():
+        for rows in pieces:
+            if name in group or (group and held + rows.nbytes > PIECE_BYTES):
+                yield group
+                group, held = {}, 0
+            group[name] = rows
+            held += rows.nbytes
+    if group:
+        yield group
+
+
+def _key_tensors(keys: Keys) -> dict[str, Stored]:
+    if keys.strings:
+        return dict(zip(("key_text", "key_lengths"), keys.to_text(), strict=True))
+    return {"keys": keys.words}
+
+
+def _keys_of(tensors: dict[str, Stored]) -> Keys:
+    if "keys" in tensors:
+        return Keys(tensors["keys"])
+    return Keys.from_text(tensors["key_text"], tensors["key_lengths"])
+
+
+def snapshot_bytes(engines: Iterable[EngineState]) -> int:
+    """At least what they would take in a snapshot now."""
+    total = 0
+    for table in (table for engine in engines for table in engine.tables.values()):
+        index = table.index
+        # A string table's index holds its keys' text, and more for each than a snapshot does.
+        keys_and_times = index.nbytes if table.spec.key == "string" else 16 * index.count
+        total += index.count * table.row_bytes + keys_and_times + _FILE_BYTES
+    return total + total // 512
+
+
+class Folder:
+    """One snapshot's or one bulk load's files."""
+
+    def __init__(
+        self,
+        files: Files,
+        name: str,
+        progress: Progress = lambda rows: None,
+        check_room: Callable[[int], None] = lambda nbytes: None,
+    ) -> None:
+        self.name = name
+        self.bytes_written = 0
+        self._files = files
+        self._progress, self._check_room = progress, check_room
+        self._numbers = itertools.count(1)
+        self._last_shared: tuple[str, dict[str, Stored]] = "", {}
+
+    def location(self, file: str) -> str:
+        return self._files.location(self._path(file))
+
+    def write(self, file: str, data: bytes | memoryview) -> None:
+        """A failure ends the folder."""
+        try:
+            self._check_room(len(data))
+            self._files.write(self._path(file), data)
+        except NoRoom:
+            # Collection must write to the journal, for which these files may have left no room.
+            self.discard()
+            raise
+        self.bytes_written += len(data)
+
+    def discard(self) -> None:
+        """Only for a folder that no commit can have named."""
+        with suppress(EmbeddingError):
+            self._files.delete(self.name)
+        self.bytes_written = 0
+
+    def discard_parts(self, parts: Iterable[Part]) -> None:
+        """Only for those that no commit can have named, and that share no file."""
+        for part in parts:
+            self._files.delete_file(self._path(part.file))
+            self.bytes_written -= part.bytes
+
+    def read(self, file: str) -> bytes:
+        return self._files.read(self._path(file))
+
+    def read_part(self, part: Part) -> bytes:
+        data = self.read(part.file)
+        if len(data) != part.bytes:
+            fault = f"it has {len(data):,} bytes, and should have {part.bytes:,}"
+            raise Damaged(self.location(part.file), fault)
+        if xxhash.xxh3_128_hexdigest(data) != part.checksum:
+            raise Damaged(self.location(part.file), "it fails its checksum")
+        return data
+
+    def save_pieces(self, pieces: Iterable[Rows]) -> list[Part]:
+        return [self._save(_row_tensors(rows), len(rows)) for rows in pieces]
+
+    def save_together(self, tables: Mapping[str, Sequence[Rows]]) -> dict[str, list[Part]]:
+        """Small pieces share a file, and so its wait for the disk."""
+        parts: dict[str, list[Part]] = {name: [] for name in tables}
+        for group in _sharing_files(tables):
+            prefixes = {name: f"{name}/" if len(group) > 1 else "" for name in group}
+            tensors = {
+                prefixes[name] + tensor: array
+                for name, rows in group.items()
+                for tensor, array in _row_tensors(rows).items()
+            }
+            part = self._save(tensors, sum(map(len, group.values())))
+            for name, prefix in prefixes.items():
+                parts[name].append(msgspec.structs.replace(part, prefix=prefix))
+        return parts
+
+    def save_behind(self, groups: Iterable[Iterable[Rows]]) -> list[Part]:
+        """Saves each group of pieces while the next is being made."""
+        saving: list[Future[list[Part]]] = []
+        with ThreadPoolExecutor(1, "write-behind") as saver:
+            for pieces in groups:
+                if saving:
+                    saving[-1].result()
+                saving.append(saver.submit(self.save_pieces, pieces))
+        return [part for group in saving for part in group.result()]
+
+    def save_table(self, copy: TableCopy) -> StoredTable:
+        """Closes the copy, so that writes stop preserving rows for it."""
+        with copy:
+            parts = self.save_pieces(copy.pieces())
+        return StoredTable(copy.spec.model_dump(), copy.rows, copy.steps, parts, copy.loaded_at)
+
+    def load_pieces(self, parts: Sequence[Part]) -> Iterator[Rows]:
+        """Reads and checks the next parts while the caller places this one."""
+        with ThreadPoolExecutor(_READ_AHEAD - 1, "read-ahead") as readers:
+            waiting = iter(parts)
+            reading: deque[Future[Rows]] = deque()
+            while True:
+                for part in itertools.islice(waiting, _READ_AHEAD - len(reading)):
+                    reading.append(readers.submit(self._load_piece, part))
+                if not reading:
+                    return
+                rows = reading.popleft().result()
+                yield rows
+                self._progress(len(rows))
+
+    def load_table(self, stored: StoredTable, node: Node) -> Table:
+        spec = TableSpec.model_validate(stored.spec)
+        with Table.blank(spec, node, stored.rows).released_on_error() as table:
+            for rows in self.load_pieces(stored.parts):
+                table.load(rows, all_new=True)
+            table.state.steps = stored.steps
+            restart_ttl(table, stored.loaded_at)
+            return table
+
+    def _load_piece(self, part: Part) -> Rows:
+        if not part.prefix:
+            return decode_rows(self.read_part(part))
+        # Tables are loaded in the order in which they were saved, so a file is read once.
+        file, tensors = self._last_shared
+        if file != part.file:
+            tensors = unpack(self.read_part(part))
+            self._last_shared = part.file, tensors
+        return _rows_of(_under(part.prefix, tensors))
+
+    def _save(self, tensors: Mapping[str, Stored], rows: int) -> Part:
+        data, file = pack(tensors), f"{next(self._numbers):06}.safetensors"
+        self.write(file, data)
+        self._progress(rows)
+        return Part(file, len(data), xxhash.xxh3_128_hexdigest(data))
+
+    def _path(self, file: str) -> str:
+        return f"{self.name}/{file}"

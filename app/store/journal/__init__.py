@@ -1,0 +1,1 @@
+"""The database's tables: the chain of changes, and replies, leases and snapshots."""

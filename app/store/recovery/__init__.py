@@ -1,0 +1,1 @@
+"""From stored bytes to tables in memory: after a restart, and behind other replicas."""

@@ -1,0 +1,1 @@
+"""What an operator runs on a stopped server: `tpu-embed load-backup` and `migrate`."""

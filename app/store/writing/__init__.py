@@ -1,0 +1,1 @@
+"""The one thread that changes anything, and the writes that it is handed."""
