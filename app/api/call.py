@@ -5,7 +5,7 @@ import codecs
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
 from fastapi import Depends, Request, Response, Security
 from fastapi.security import HTTPBearer
@@ -15,7 +15,7 @@ from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
 
 from app.api.auth import Scope
-from app.api.bodies.encodings import negotiate
+from app.api.bodies.encodings import Encoding, negotiate
 from app.api.context import Context
 from app.api.exchange import Exchange
 from app.settings import MiB
@@ -58,6 +58,10 @@ class Call(NamedTuple):
         return Response(
             encoding.encode(reply.body), reply.status, None, encoding.media_type.decode()
         )
+
+    async def send(self, body: bytes, encoding: Encoding, status: int = 200) -> Response:
+        await self.exchange.reply(status, [(b"content-type", encoding.media_type)], body)
+        return SENT
 
     def decode(
         self, body: bytes, model: type[ModelType], headers: Mapping[bytes, bytes] | None = None
@@ -152,11 +156,13 @@ def sent_twice(name: str) -> Invalid:
     return Invalid("invalid_field", f"{name} comes twice, with two values. Remove one.", name)
 
 
-class Sent(Response):
-    """What a route returns after it has replied through the exchange."""
-
+class _Sent(Response):
     async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
         pass
+
+
+SENT = _Sent()
+"""What a route returns after it has replied through the exchange."""
 
 
 class _Scoped(HTTPBearer):
@@ -170,6 +176,12 @@ class _Scoped(HTTPBearer):
         call = Call(*request.scope["embed"])
         call.context.guard.check(self.needed, call.exchange.headers)
         return call
+
+
+def scope_of(route: Callable[..., object]) -> Scope:
+    """The one that its `call` is annotated with."""
+    (security,) = get_type_hints(route, include_extras=True)["call"].__metadata__
+    return Scope(security.dependency.needed)
 
 
 async def _open_to_all(request: Request) -> Call:

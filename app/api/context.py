@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Mapping
 
 from app.api.auth import Guard
-from app.api.exchange import SlowBodies
 from app.api.flow.admission import Admission
 from app.api.flow.crowd import Crowd, connections_that_fit
+from app.api.flow.slow_bodies import SlowBodies
 from app.api.reads.at_once import AtOnce
 from app.api.reads.dispatch import Reads
 from app.metrics import Metrics

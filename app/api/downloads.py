@@ -6,7 +6,7 @@ from typing import IO, TypeVar
 
 from fastapi import Response
 
-from app.api.call import Call, Sent
+from app.api.call import SENT, Call
 from app.api.exchange import Disconnected, Exchange
 from app.settings import MiB
 from app.store.operations import Task
@@ -43,4 +43,4 @@ async def send_file(exchange: Exchange, file: IO[bytes], headers: Mapping[str, o
         await exchange.send_piece(b"", more=False)
     finally:
         await asyncio.to_thread(file.close)
-    return Sent()
+    return SENT

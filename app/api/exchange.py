@@ -12,6 +12,7 @@ from app.api.errors import TooSlow, UnreadEncoding
 from app.api.flow.admission import Admission
 from app.api.flow.crowd import CROWDING, Crowding
 from app.api.flow.outbox import OUTBOX
+from app.api.flow.slow_bodies import SlowBodies
 from app.settings import MiB, Settings
 from app.store.journal.replies import Idempotency
 from tpu.errors import Invalid, TooLarge, quoted
@@ -25,34 +26,6 @@ _MOST_KEY_BYTES = 1024
 
 class Disconnected(Exception):
     """The caller has gone, or was dropped because it had stopped reading."""
-
-
-class SlowBodies:
-    """Ends the wait for a body after its time. One timer serves all: one each would cost 5%."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.waiting: dict[asyncio.Task[object] | None, float] = {}
-        """Each waiting task's deadline. A task that is cancelled from here is taken out first."""
-        self._sweeping = False
-
-    def watch(self, since: float) -> asyncio.Task[object] | None:
-        task = asyncio.current_task()
-        self.waiting[task] = since + self.seconds
-        if not self._sweeping:
-            self._sweeping = True
-            asyncio.get_running_loop().call_later(min(1.0, self.seconds / 4), self._sweep)
-        return task
-
-    def _sweep(self) -> None:
-        now = time.perf_counter()
-        for task in [task for task, deadline in self.waiting.items() if deadline < now]:
-            del self.waiting[task]
-            if task:
-                task.cancel()
-        self._sweeping = bool(self.waiting)
-        if self._sweeping:
-            asyncio.get_running_loop().call_later(min(1.0, self.seconds / 4), self._sweep)
 
 
 class Exchange:

@@ -6,27 +6,43 @@ FastAPI's own machinery costs more than a whole small lookup, so the routes for 
 import logging
 import re
 import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
 from starlette.types import Message, Receive, Scope, Send
 
+from app.api.auth import Scope as KeyScope
+from app.api.call import Call, scope_of
 from app.api.context import Context
 from app.api.errors import refusal
 from app.api.exchange import Disconnected, Exchange
-from app.api.routes.inference import serve_infer
-from app.api.routes.rows import DIRECT
+from app.api.routes import inference, rows
 from tpu.errors import EmbeddingError, NoRoom, Unavailable, forget_frames
 
 _DIRECT_PATH = re.compile(r"(/v1/engines|/v2/models)/([^/]+)/([a-z]+)")
-_DIRECT = {
-    ("/v1/engines", step): (f"/v1/engines/{{engine}}/{step}", serve)
-    for step, serve in DIRECT.items()
-} | {("/v2/models", "infer"): ("/v2/models/{model}/infer", serve_infer)}
 _CALLER_LEFT = 499
 # Too frequent to log one by one. The metrics count them.
 _ROUTINE = ("/lookup", "/update", "/search", "/score", "/infer")
 
 log = logging.getLogger(__name__)
+
+
+class _Direct(NamedTuple):
+    path: str
+    needed: KeyScope
+    serve: Callable[[Call, str], Awaitable[object]]
+
+
+# By what comes before and after the name in their paths.
+_DIRECT = {
+    (parts[1], parts[3]): _Direct(route.path, scope_of(route.endpoint), route.endpoint)
+    for module in (rows, inference)
+    for route in module.router.routes
+    if isinstance(route, APIRoute) and route.endpoint in module.DIRECT
+    if (parts := _DIRECT_PATH.fullmatch(route.path))
+}
 
 
 class Gateway:
@@ -44,7 +60,8 @@ class Gateway:
         code = None
         try:
             if path and direct:
-                await direct[1](context, exchange, path[2])
+                context.guard.check(direct.needed, exchange.headers)
+                await direct.serve(Call(context, exchange), path[2])
             else:
                 await self._route(exchange, receive, send)
         except Disconnected as error:
@@ -60,7 +77,7 @@ class Gateway:
                 await exchange.reply(*refusal(known, scope["path"]))
         finally:
             exchange.leave()
-        route = direct[0] if direct else getattr(scope.get("route"), "path", "other")
+        route = direct.path if direct else getattr(scope.get("route"), "path", "other")
         seconds = time.perf_counter() - exchange.began
         context.metrics.count_request(route, exchange.status, seconds)
         if not direct or code or context.settings.access_log:

@@ -68,9 +68,11 @@ def test_an_empty_table(placed):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
-def test_norms_are_those_of_the_rows_that_a_lookup_gives(placed, random, dtype):
-    engine, keys = placed.create(t={"dim": 600, "dtype": dtype}), np.arange(1000)
-    rows = random_rows(random, 1000, 600) * random.lognormal(size=(1000, 1)).astype(np.float32)
+def test_norms_are_those_of_the_rows_that_a_lookup_gives(placed, placement, random, dtype):
+    # Wide rows are read in several pieces, but a device would have to compile for them.
+    dim = 1200 if placement == "host" else 8
+    engine, keys = placed.create(t={"dim": dim, "dtype": dtype}), np.arange(1000)
+    rows = random_rows(random, 1000, dim) * random.lognormal(size=(1000, 1)).astype(np.float32)
     rows[:7] = 0
     engine.upsert(keys, rows)
     norms = np.linalg.norm(np.asarray(engine.rows(keys), np.float64), axis=1)

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from app.api.bodies.binding import bind_lookup
+from app.api.bodies.decoding import decode_request
 from app.api.bodies.encodings import JSON, MESSAGEPACK
-from app.api.bodies.requests import LookupRequest, decode_request
+from app.api.bodies.requests import LookupRequest
 from app.api.bodies.results import encode_found
 from app.api.reads.templates.serve import serve
 from app.api.reads.templates.shelves import Shelves

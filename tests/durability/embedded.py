@@ -6,9 +6,10 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app.api.bodies.binding import bind_update, written_rows
+from app.api.bodies.decoding import decode_request
 from app.api.bodies.encodings import negotiate
-from app.api.bodies.requests import UpdateRequest, decode_request
+from app.api.bodies.requests import UpdateRequest
+from app.api.writes.binding import bind_update, written_rows
 from app.settings import Settings
 from app.store.database.sqlite import SqliteDatabase
 from app.store.files.local import LocalFiles

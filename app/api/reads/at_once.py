@@ -4,8 +4,9 @@ import sys
 from functools import partial
 
 from app.api.bodies.binding import bind_lookup
+from app.api.bodies.decoding import decode_request
 from app.api.bodies.encodings import Encoding
-from app.api.bodies.requests import LookupRequest, ScoreRequest, decode_request
+from app.api.bodies.requests import LookupRequest, ScoreRequest
 from app.api.bodies.results import decode_found, encode_found
 from app.api.flow.admission import Admission
 from app.api.reads.dispatch import INLINE_BYTES, TEXT_SIZE, TEXT_WORK, Reads

@@ -6,11 +6,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse
 
-from app.api.auth import Scope
 from app.api.bodies.inference import JSON_LENGTH_HEADER, Inference, InferRequest
-from app.api.call import OpenCall, ReadCall, Sent
-from app.api.context import Context
-from app.api.exchange import SMALL_BODY_BYTES, Exchange
+from app.api.call import SENT, OpenCall, ReadCall
+from app.api.exchange import SMALL_BODY_BYTES
 from app.api.openapi import takes
 from app.api.schemas import Described
 from tpu.errors import Unavailable
@@ -145,13 +143,7 @@ async def model_ready(call: ReadCall, model: ModelName) -> ModelReady:
 )
 async def infer(call: ReadCall, model: ModelName) -> Response:
     """A lookup: each input of keys gives the output of the same name."""
-    await serve_infer(call.context, call.exchange, model)
-    return Sent()
-
-
-async def serve_infer(context: Context, exchange: Exchange, model: str) -> None:
-    """The gateway calls this itself."""
-    context.guard.check(Scope.READ, exchange.headers)
+    context, exchange = call
     body = await exchange.body()
     small = len(body) <= SMALL_BODY_BYTES
     decode = partial(Inference, body, exchange.headers.get(JSON_LENGTH_HEADER), context.settings)
@@ -176,3 +168,8 @@ async def serve_infer(context: Context, exchange: Exchange, model: str) -> None:
             (JSON_LENGTH_HEADER, b"%d" % json_length),
         ]
     await exchange.reply(200, headers, reply)
+    return SENT
+
+
+DIRECT = (infer,)
+"""The gateway calls this itself."""

@@ -5,21 +5,19 @@ from functools import partial
 from fastapi import APIRouter, Response
 
 from app.api import schemas
-from app.api.auth import Scope
 from app.api.bodies.binding import bind_lookup
+from app.api.bodies.decoding import Request, decode_request
 from app.api.bodies.encodings import Encoding, negotiate
 from app.api.bodies.queries import bind_search
 from app.api.bodies.requests import (
     LookupRequest,
     Queries,
-    Request,
     ScoreRequest,
     SearchRequest,
     UpdateRequest,
-    decode_request,
 )
 from app.api.bodies.results import encode_found, encode_hits
-from app.api.call import Call, ReadCall, Sent, WriteCall
+from app.api.call import ReadCall, WriteCall
 from app.api.context import Context
 from app.api.exchange import SMALL_BODY_BYTES, Exchange
 from app.api.openapi import ERRORS, IDEMPOTENCY_KEY, takes
@@ -48,16 +46,9 @@ _UPDATE = {
 )
 async def update(call: WriteCall, engine: EngineName) -> Response:
     """Deletes, upserts and gradient steps as one change, durable before it is acknowledged."""
-    await _serve_update(call.context, call.exchange, engine)
-    return Sent()
-
-
-async def _serve_update(context: Context, exchange: Exchange, engine: str) -> None:
-    context.guard.check(Scope.WRITE, exchange.headers)
-    encoding, reply_encoding = negotiate(exchange.headers)
-    reply = await Update(Call(context, exchange), engine, await exchange.body(), encoding).commit()
-    headers = [(b"content-type", reply_encoding.media_type)]
-    await exchange.reply(reply.status, headers, reply_encoding.encode(reply.body))
+    encoding, reply_encoding = negotiate(call.exchange.headers)
+    reply = await Update(call, engine, await call.exchange.body(), encoding).commit()
+    return await call.send(reply_encoding.encode(reply.body), reply_encoding, reply.status)
 
 
 @router.post(
@@ -69,18 +60,15 @@ async def _serve_update(context: Context, exchange: Exchange, engine: str) -> No
 )
 async def lookup(call: ReadCall, engine: EngineName) -> Response:
     """Rows, or pooled bags of rows, all from one version. A lookup never inserts."""
-    await _serve_lookup(call.context, call.exchange, engine)
-    return Sent()
-
-
-async def _serve_lookup(context: Context, exchange: Exchange, engine: str) -> None:
-    encoding, reply_encoding = _begin_read(context, exchange)
+    context, exchange = call
+    call.refuse_parameters()
+    encoding, reply_encoding = negotiate(exchange.headers)
     body, reply = await exchange.body(), None
     if len(body) <= SMALL_BODY_BYTES and not exchange.crowding:
         reply = context.at_once.look_up(engine, body, encoding, reply_encoding)
     if reply is None:
         reply = await _look_up_in_turn(context, exchange, engine, body)
-    await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], bytes(reply))
+    return await call.send(bytes(reply), reply_encoding)
 
 
 async def _look_up_in_turn(context: Context, exchange: Exchange, engine: str, body: bytes) -> bytes:
@@ -105,12 +93,9 @@ async def _look_up_in_turn(context: Context, exchange: Exchange, engine: str, bo
 )
 async def search(call: ReadCall, engine: EngineName) -> Response:
     """The exact best `k` rows for each query, best first."""
-    await _serve_search(call.context, call.exchange, engine)
-    return Sent()
-
-
-async def _serve_search(context: Context, exchange: Exchange, engine: str) -> None:
-    encoding, reply_encoding = _begin_read(context, exchange)
+    context, exchange = call
+    call.refuse_parameters()
+    encoding, reply_encoding = negotiate(exchange.headers)
     request = await _decode(SearchRequest, await exchange.body(), encoding, context)
     deadline = await _reach_version(request, context, exchange)
 
@@ -126,7 +111,7 @@ async def _serve_search(context: Context, exchange: Exchange, engine: str) -> No
     exchange.admit()
     reply = await context.reads.run(work, deadline, context.reads.search_threads)
     exchange.admit(len(reply))
-    await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
+    return await call.send(reply, reply_encoding)
 
 
 @router.post(
@@ -138,12 +123,9 @@ async def _serve_search(context: Context, exchange: Exchange, engine: str) -> No
 )
 async def score(call: ReadCall, engine: EngineName) -> Response:
     """A score for each candidate, in the order sent. One that has no row scores null."""
-    await _serve_score(call.context, call.exchange, engine)
-    return Sent()
-
-
-async def _serve_score(context: Context, exchange: Exchange, engine: str) -> None:
-    encoding, reply_encoding = _begin_read(context, exchange)
+    context, exchange = call
+    call.refuse_parameters()
+    encoding, reply_encoding = negotiate(exchange.headers)
     body, reads = await exchange.body(), context.reads
     request = await _decode(ScoreRequest, body, encoding, context)
     deadline = await _reach_version(request, context, exchange)
@@ -163,14 +145,7 @@ async def _serve_score(context: Context, exchange: Exchange, engine: str) -> Non
     else:
         exchange.admit(scoring.reply_bytes + sum(out.values.nbytes for out in found.outputs))
         reply = await reads.run(finish, deadline, reads.search_threads if scoring.is_long else None)
-    await exchange.reply(200, [(b"content-type", reply_encoding.media_type)], reply)
-
-
-def _begin_read(context: Context, exchange: Exchange) -> tuple[Encoding, Encoding]:
-    """Checks the caller's key and query. Gives the request's encoding, and the reply's."""
-    context.guard.check(Scope.READ, exchange.headers)
-    Call(context, exchange).refuse_parameters()
-    return negotiate(exchange.headers)
+    return await call.send(reply, reply_encoding)
 
 
 async def _decode(
@@ -191,10 +166,5 @@ async def _reach_version(
     return deadline
 
 
-DIRECT = {
-    "lookup": _serve_lookup,
-    "update": _serve_update,
-    "search": _serve_search,
-    "score": _serve_score,
-}
-"""The gateway calls these itself, by the last step of their paths."""
+DIRECT = update, lookup, search, score
+"""The gateway calls these itself."""

@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
-from app.api.bodies.binding import Plans, bind_update, engine_to_update, written_rows
+from app.api.bodies.decoding import decode_request, learning_rates
 from app.api.bodies.encodings import Encoding
-from app.api.bodies.requests import UpdateRequest, decode_request, learning_rates
+from app.api.bodies.requests import UpdateRequest
 from app.api.call import Call
+from app.api.writes.binding import Plans, bind_update, engine_to_update, written_rows
 from app.settings import MiB
 from app.store.journal.replies import Reply
 from app.store.writing.plan import Plan

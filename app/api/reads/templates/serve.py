@@ -166,7 +166,7 @@ def serve(
     value_work: int,
     most_value_bytes: int,
 ) -> Served:
-    """Work is counted as `reads._measure` does, with `value_work` for each byte of values."""
+    """Work is counted as `dispatch._measure` does, with `value_work` for each byte of values."""
     body, none = np.frombuffer(sent, np.uint8), np.empty(0, np.uint8)
     templates = array_at(templates_at, template_count, TEMPLATE)
     for number in range(template_count):
