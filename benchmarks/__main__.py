@@ -8,6 +8,7 @@ NAMES = (
     "ranking",
     "kernels",
     "retrieval",
+    "inside",
     "writes",
     "training",
     "durability",
@@ -16,6 +17,7 @@ NAMES = (
     "interfaces",
     "overload",
     "stalls",
+    "own_code",
     "replicas",
     "multihost",
 )

@@ -43,10 +43,10 @@ class Heavy(NamedTuple):
 
 
 @contextmanager
-def probing(server, name):
+def probing(server, name, placement="host"):
     """Prints the slowest one-row write and lookup, each sent by its own process, in the block."""
     key = np.zeros(1, np.int64)
-    servers.load_table(server, "probed", "t", key, random_rows(1), placement="host")
+    servers.load_table(server, "probed", "t", key, random_rows(1), placement=placement)
     requests = (
         http_request("/v1/engines/probed/update", servers.upsert_body("t", key, random_rows(1))),
         http_request("/v1/engines/probed/lookup", servers.lookup_body("t", key)),

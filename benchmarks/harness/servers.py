@@ -52,9 +52,9 @@ def checked_out(commit):
 
 
 @contextmanager
-def embed_server(*flags, pinned=True, env=None, commit=None):
+def embed_server(*flags, pinned=True, env=None, commit=None, command=FRESH):
     cores = SERVER_CORE if pinned else ",".join(map(str, CORES))
-    command = on_core(cores, "env", "-C", checked_out(commit) if commit else ROOT, *FRESH)
+    command = on_core(cores, "env", "-C", checked_out(commit) if commit else ROOT, *command)
     with (
         scratch_folder() as folder,
         Server(folder / "data", *flags, env=env, command=command) as server,
