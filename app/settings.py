@@ -96,7 +96,7 @@ class Settings:
     tls_key: Path | None = _flag(None, _FILE, "Its private key, unless that file holds it.")
 
     max_body_bytes: int = _flag(64 * MiB, ByteSize(), "Of a request, imports aside.")
-    max_keys: int = _flag(1 << 20, _COUNT, "Keys, and bags, in a request.")
+    max_keys: int = _flag(1 << 20, _COUNT, "Keys or bags in a request, or rows in a sample.")
     max_features: int = _flag(1024, _COUNT, "Features, or tables, in a request.")
     max_reply_bytes: int = _flag(
         256 * MiB, ByteSize(), "Of the values that a request reads or writes, counted as float32."

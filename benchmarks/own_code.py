@@ -1,25 +1,20 @@
 """What the HTTP side's own code buys: the server beside itself with one part left to libraries."""
 
+import json
 import sys
 from functools import partial
 
 from benchmarks import lookups, stalls
 from benchmarks.harness import servers
 from benchmarks.harness.data import random_rows
-from benchmarks.harness.load import http_request, mget_reply_bytes, replay, wrk
-from benchmarks.harness.report import figure, in_turns, row
+from benchmarks.harness.load import mget_reply_bytes, replay, wrk
+from benchmarks.harness.report import in_turns, row, timed
 
 _WITHOUT = {
     "the shortcut": "app.api.connections.shortcut.Shortcut.read_head = lambda *_: None",
     "templates": "app.api.reads.templates.shelves.Shelves.learn = lambda *_: None",
-    "keys read in place": (
-        "app.api.reads.templates.shelves.Shelves.learn = lambda *_: None; "
-        "app.api.bodies.arrays.keys_in_place = lambda *_: None"
-    ),
-    "scans": (
-        "bodies = app.api.bodies; bodies.arrays.keys_in_place = lambda *_: None; "
-        "bodies.decoding.WHOLE_BYTES = bodies.encodings.PIECE_BYTES = 1 << 40"
-    ),
+    "scans": "app.api.bodies.decoding.WHOLE_BYTES = app.api.bodies.encodings.PIECE_BYTES = 1 << 40",
+    "keys read in place": "app.api.bodies.arrays.keys_in_place = lambda *_: None",
 }
 
 
@@ -30,45 +25,45 @@ def server_without(part, **options):
 
 def rates():
     rows = random_rows(lookups.COUNT)
-    words = [f"item:{number:012}" for number in range(lookups.COUNT)]
-    draws = {size: lookups.draws(size).tolist() for size in (100, 1000)}
-    by_word = [
-        http_request(lookups.PATH, servers.lookup_body("words", [words[at] for at in drawn]))
-        for drawn in draws[1000]
-    ]
+    words = [b"item:%012d" % number for number in range(lookups.COUNT)]
     with servers.redis_server() as redis:
-        servers.load_redis(redis.port, [word.encode() for word in words], rows)
+        servers.load_redis(redis.port, words, rows)
 
-        def mgets(size):
-            commands = (
-                servers.resp(b"MGET", *(words[at].encode() for at in d)) for d in draws[size]
-            )
-            sent = [(command, mget_reply_bytes(size, 256)) for command in commands]
-            return lookups.rate_of(replay, redis.port, sent)
-
+        reply, drawn = mget_reply_bytes(100, 256), lookups.draws(100).tolist()
+        mgets = [(servers.resp(b"MGET", *(words[at] for at in some)), reply) for some in drawn]
         cases = (
             ("1 key", lookups.lookups(1), partial(lookups.single_gets, redis.port), ">= 0.55x"),
-            ("100 keys", lookups.lookups(100), mgets(100), ">= 4x"),
-            ("1,000 string keys", by_word, mgets(1000), ">= 3x"),
+            ("100 keys", lookups.lookups(100), lookups.rate_of(replay, redis.port, mgets), ">= 4x"),
         )
-        for part in ("the shortcut", "templates", "keys read in place"):
+        for part in ("the shortcut", "templates"):
             with server_without(part) as server:
-                servers.load_table(server, "bench", "words", words, rows, key="string")
                 lookups.load_numbers(server, rows)
                 for work, ours, theirs, target in cases:
-                    both = in_turns(lookups.rate_of(wrk, server.port, ours), theirs, rounds=3)
+                    both = in_turns(lookups.rate_of(wrk, server.port, ours), theirs)
                     row(f"Without {part}, {work}", *both, "/s", target, beside="Redis")
 
 
 def waits():
-    figure("Without scans", "")
     with server_without("scans", pinned=False) as server:
         server.call("PUT", "/v1/engines/heavy", {"tables": stalls.TABLES})
-        heavy = next(stalls.accepted_bodies())
-        with stalls.probing(server, heavy.name):
-            stalls.send(server, heavy)
+        with stalls.probing(server, "Without scans, beside the refused bodies"):
+            for heavy in stalls.refused_bodies():
+                stalls.send(server, heavy._replace(status=4))
+
+
+def long_key():
+    keys = [f"k{key:040}" for key in range(1_000_000)] + ["x" * 2000]
+    body = json.dumps({"features": {"words": {"keys": keys}}}).encode()
+    heavy = stalls.Heavy("", 413, body, path="/v1/engines/heavy/lookup")
+    with server_without("keys read in place") as without, servers.embed_server() as whole:
+        for server in (without, whole):
+            server.call("PUT", "/v1/engines/heavy", {"tables": stalls.TABLES})
+        sends = (partial(timed, partial(stalls.send, one, heavy)) for one in (without, whole))
+        both = (1000 * seconds for seconds in in_turns(*sends))
+    row("Without keys read in place, a long key after 1M", *both, "ms", "< 100 ms", beside="with")
 
 
 if __name__ == "__main__":
     rates()
     waits()
+    long_key()

@@ -18,7 +18,7 @@ spec:
       http:
         # Not /metrics, which needs no key.
         paths:
-          {{- range list "/v1" "/v2" "/readyz" }}
+          {{- range list "/v1" "/v2" "/console" "/readyz" }}
           - path: {{ . }}
             pathType: Prefix
             backend:
