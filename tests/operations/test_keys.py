@@ -60,7 +60,8 @@ def test_every_route_needs_its_scope(keyed, method, path):
 
 
 def test_no_route_hides_from_that_walk():
-    assert all(route.include_in_schema for router in ROUTERS for route in router.routes)
+    hidden = {r.path for router in ROUTERS for r in router.routes if not r.include_in_schema}
+    assert hidden == {"/console", "/console/{name:path}"}
     direct = {route.path for route in build_routes().routes if hasattr(route, "endpoint")}
     assert direct - {path for _, path in ROUTES} <= PAGES
 

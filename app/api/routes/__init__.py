@@ -2,6 +2,7 @@
 
 from app.api.routes import (
     aliases,
+    console,
     engines,
     exports,
     imports,
@@ -12,7 +13,5 @@ from app.api.routes import (
     snapshots,
 )
 
-ROUTERS = tuple(
-    module.router
-    for module in (engines, rows, inside, aliases, imports, exports, snapshots, inference, node)
-)
+_API = engines, rows, inside, aliases, imports, exports, snapshots, inference, node
+ROUTERS = tuple(module.router for module in (*_API, console))

@@ -1,0 +1,51 @@
+// The node's state, and each chip's memory.
+
+import { SERVER } from "./api.js";
+import { byId, el, muted, put, terms } from "./dom.js";
+import { bytes, count, duration } from "./format.js";
+
+let shown = "";
+
+export function showState(state) {
+  const pill = byId("state");
+  if (pill.dataset.state !== state) pill.textContent = pill.dataset.state = state;
+}
+
+export function showNode(node) {
+  showState(node.state);
+  const behind = node.journal_version - node.version;
+  const facts = terms([
+    ["ID", node.node_id],
+    ["Platform", node.platform.toUpperCase()],
+    ["Processes", node.process_count > 1 && count(node.process_count)],
+    ["Version", count(node.version)],
+    ["Behind by", behind > 0 && `${count(behind)} (${duration(node.lag_seconds)})`],
+    ["Tables", bytes(node.resources.reduce((sum, resource) => sum + resource.bytes, 0))],
+  ]);
+  const probe = el("a", { href: `${SERVER}/readyz` }, "/readyz");
+  const content = el(
+    "div",
+    {},
+    el("h2", {}, "Node"),
+    node.state !== "ready" && muted(`It is ${node.state}. See `, probe, " and the server's log."),
+    el("dl", { class: "pairs" }, facts),
+    el("ul", { class: "chips", "aria-label": "Memory of each chip" }, node.devices.map(chip)),
+  );
+  byId("node").hidden = false;
+  // Left alone while it reads the same, so that a selection or a reader's place survives a poll.
+  if (content.textContent !== shown) put(byId("node"), content);
+  shown = content.textContent;
+}
+
+function chip(device, at) {
+  const { memory_used_bytes: used, memory_limit_bytes: limit } = device;
+  const range = { value: used, max: limit, high: 0.9 * limit, optimum: 0 };
+  return el(
+    "li",
+    {},
+    el("span", {}, `Chip ${at} `, el("span", { class: "muted" }, device.kind)),
+    el("span", { class: "muted" }, `${bytes(used)} of ${bytes(limit)}`),
+    el("meter", { ...range, "aria-label": `Memory of chip ${at}` }),
+    !device.healthy && el("strong", { class: "bad" }, "Unhealthy. Restart the server."),
+  );
+}
