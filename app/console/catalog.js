@@ -36,8 +36,11 @@ export function firstTable(catalog, engineName) {
 export function showCatalog(catalog, current) {
   if (byId("catalog").hidden || !current) byId("catalog-fold").open = !(narrow.matches && current);
   byId("catalog").hidden = false;
+  const before = shown?.current;
+  const moved = current?.engine !== before?.engine || current?.name !== before?.name;
   shown = { catalog, current };
   draw();
+  if (moved) byId("engines").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
 }
 
 function draw() {
@@ -64,7 +67,7 @@ function draw() {
   put(
     list,
     sections,
-    !sections.length && muted(total ? "No name matches. Shorten the filter." : "None yet."),
+    !sections.length && muted(total ? "No name matches. Shorten the filter." : "No engines yet."),
     room < 0 && muted(`${count(-room)} more. Filter by name to reach them.`),
   );
   // Row counts change under training, and the keyboard must not lose its place each time.

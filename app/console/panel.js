@@ -38,6 +38,8 @@ export const retryButton = () =>
 /** Puts what `make` gives into `panel`, unless `signal` has been aborted by then. */
 export async function fill(panel, signal, waiting, make) {
   panel.setAttribute("aria-busy", "true");
+  // It keeps its height meanwhile, so that the page does not jump at each click.
+  panel.style.minHeight = `${panel.offsetHeight}px`;
   put(panel, el("p", { class: "loading" }, waiting));
   let content;
   try {
@@ -50,5 +52,6 @@ export async function fill(panel, signal, waiting, make) {
   }
   if (signal.aborted) return;
   put(panel, content);
+  panel.style.minHeight = "";
   panel.removeAttribute("aria-busy");
 }

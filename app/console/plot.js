@@ -11,7 +11,7 @@ const RADII = { sampled: 2.2, near: 4, chosen: 6 };
 
 /** `marks` are [{key, kind, point}], the most important first. `signal` ends the redrawing. */
 export function plot(marks, signal) {
-  const label = `A scatter plot of ${counted(marks.length, "row")}. The neighbours are also listed.`;
+  const label = `A scatter plot of ${counted(marks.length, "row")}`;
   const frame = el("div", { class: "plot", role: "img", "aria-label": label });
   const observer = new ResizeObserver(() => frame.clientWidth && draw(frame, marks));
   observer.observe(frame);
