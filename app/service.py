@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from app import locations
 from app.settings import Settings
+from app.store.errors import shutting_down
 from app.store.store import Store
 from app.transfer.sources import ImportRoot
 from tpu.engine.catalog import Catalog
@@ -105,5 +106,6 @@ def node_options(settings: Settings, group: Group | None = None) -> NodeOptions:
 
 def _release_engines(catalog: Catalog) -> None:
     log.info("release_engines: %s", catalog.engines.debug_string())
-    catalog.close("shutting_down", "The server is shutting down. Retry on another.")
+    refusal = shutting_down()
+    catalog.close(refusal.code, refusal.message)
     catalog.clear()

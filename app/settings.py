@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import click
 
-KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
+MiB = 1 << 20
 FEWEST_CONNECTIONS = 16
 
 

@@ -1,4 +1,4 @@
-"""What can be wrong with stored data, and with the disk under it."""
+"""What can be wrong with stored data and the disk under it, and the store's other refusals."""
 
 import errno
 from collections.abc import Iterator
@@ -37,6 +37,14 @@ def check_format(version: int, location: str) -> None:
             f"{location} has format version {version}, and this release reads up to version "
             f"{FORMAT_VERSION}. Run the release that wrote it, or a later one."
         )
+
+
+def shutting_down() -> Unavailable:
+    return Unavailable("shutting_down", "The server is shutting down. Retry on another.")
+
+
+def went_back(message: str) -> Unavailable:
+    return Unavailable("journal_went_back", message)
 
 
 def disk_full(what: str) -> NoRoom:

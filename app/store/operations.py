@@ -14,10 +14,10 @@ import msgspec
 
 from app.store.background import yield_to_requests
 from app.store.database.interface import Database, Sql
+from app.store.errors import shutting_down
 from app.store.journal.leases import Leases
 from app.store.journal.replies import REMEMBERED_SECONDS, Idempotency, Reply
 from app.store.journal.seals import sealed, unsealed
-from app.store.recovery.follower import shutting_down
 from tpu.errors import EmbeddingError, NotFound, Overloaded, forget_frames, quoted
 
 KEPT_SECONDS = 7 * 24 * 3600

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import msgspec
 import xxhash
 
-from app.store.encoding.parts import Folder, StoredTable
+from app.store.encoding.parts import Folder, Part, StoredTable
 from app.store.errors import FORMAT_VERSION, Damaged, check_format
 from app.store.journal.chain import Position
 from tpu.engine.catalog import Catalog
@@ -33,6 +33,10 @@ class Manifest(msgspec.Struct):
     @property
     def tables(self) -> list[StoredTable]:
         return [table for engine in self.engines.values() for table in engine.tables.values()]
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for table in self.tables for part in table.parts]
 
 
 class _Envelope(msgspec.Struct):

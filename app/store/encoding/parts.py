@@ -178,6 +178,11 @@ class Folder:
             raise Damaged(self.location(part.file), "it fails its checksum")
         return data
 
+    def copy_parts(self, source: "Folder", parts: Iterable[Part]) -> None:
+        """Checks each on the way."""
+        for part in parts:
+            self.write(part.file, source.read_part(part))
+
     def save_pieces(self, pieces: Iterable[Rows]) -> list[Part]:
         return [self._save(_row_tensors(rows), len(rows)) for rows in pieces]
 

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from app.store.database.interface import Sql
-from app.store.errors import Damaged
+from app.store.errors import Damaged, shutting_down
 from app.store.files.interface import Files
 from app.store.journal.chain import Entry, Journal, OffTheJournal, Position
 from app.store.recovery.rebuild import Rebuilder
 from app.store.recovery.rescue import Rescue
 from tpu.engine.catalog import Catalog
 from tpu.engine.prepare import Prepared
-from tpu.errors import EmbeddingError, NoRoom, Unavailable
+from tpu.errors import EmbeddingError, NoRoom
 from tpu.runtime.rwlock import StillRead
 
 POLL_SECONDS = 0.5
@@ -24,10 +24,6 @@ _STARTING = "starting", "The server is loading its data. Retry shortly."
 _NOWHERE = Position(-1, "", 0)
 
 log = logging.getLogger(__name__)
-
-
-def shutting_down() -> Unavailable:
-    return Unavailable("shutting_down", "The server is shutting down. Retry on another.")
 
 
 class Follower:
@@ -111,7 +107,7 @@ class Follower:
         try:
             while self.position != head:
                 entries = self._journal.page_after(sql, self.position)
-                if self._name_files(entries):
+                if self._need_files(entries):
                     # A slow snapshot store must not hold every replica up.
                     return False
                 self._replay(entries, _LOCKED_PATIENCE_SECONDS)
@@ -161,12 +157,13 @@ class Follower:
             self._current_at = max(self._current_at, looked_at)
         return head
 
-    def _name_files(self, entries: list[Entry]) -> bool:
+    def _need_files(self, entries: list[Entry]) -> bool:
+        """A position's bytes count the files that its change names."""
         added = entries[-1].position.total_bytes - self.position.total_bytes
         return added > sum(len(entry.body) for entry in entries)
 
     def _replay(self, entries: list[Entry], patience: float | None = None) -> None:
-        with nullcontext() if self._name_files(entries) else self._catalog.search_turnstile:
+        with nullcontext() if self._need_files(entries) else self._catalog.search_turnstile:
             for entry in entries:
                 with self._rebuilder.prepared(entry) as prepared, self._catalog.paused:
                     try:

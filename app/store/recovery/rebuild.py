@@ -114,7 +114,7 @@ class Rebuilder:
         try:
             load_snapshot(folder, manifest, self._catalog)
         except NoRoom as error:
-            total = sum(part.bytes for table in manifest.tables for part in table.parts)
+            total = sum(part.bytes for part in manifest.parts)
             message = f"The snapshot's tables take {total:,} bytes. {error.message}"
             raise NoRoom(error.code, message) from error
         return position

@@ -13,12 +13,12 @@ from pathlib import Path
 from app.store.database.note import Note
 from app.store.encoding.manifest import MANIFEST, CatalogCopy
 from app.store.encoding.parts import Folder
-from app.store.errors import Damaged, Missing
+from app.store.errors import Damaged, Missing, went_back
 from app.store.files.folder_names import folders_among
 from app.store.files.interface import Files
 from app.store.journal.chain import Journal, Position
 from tpu.engine.catalog import Catalog
-from tpu.errors import EmbeddingError, NoRoom, Unavailable
+from tpu.errors import EmbeddingError, NoRoom
 
 HEAD_FILE = "replica.head"
 _PREFIX, _NOTICE = "rescue-", "notice.txt"
@@ -28,10 +28,6 @@ _REMEDY = (
 )
 
 log = logging.getLogger(__name__)
-
-
-def went_back(message: str) -> Unavailable:
-    return Unavailable("journal_went_back", message)
 
 
 def signs_of_loss(files: Files, names: list[str], head: int) -> Iterator[str]:

@@ -33,9 +33,7 @@ def load_backup(backup: Path, database: Database, files: Files) -> int:
     database.check_head(0)
     target = Folder(files, new_folder_name(manifest.version))
     try:
-        for table in manifest.tables:
-            for part in table.parts:
-                target.write(part.file, source.read_part(part))
+        target.copy_parts(source, manifest.parts)
     except BaseException:
         target.discard()
         raise

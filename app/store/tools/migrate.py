@@ -29,16 +29,16 @@ _ROWS_AT_ONCE = 256
 log = logging.getLogger(__name__)
 
 
-class Note(msgspec.Struct):
+class MigrationNote(msgspec.Struct):
     """Left in a data dir whose journal has moved, so that it is never served again by mistake."""
 
     journal: str
     version: int
 
 
-def read_note(data_dir: Path) -> Note | None:
+def read_note(data_dir: Path) -> MigrationNote | None:
     try:
-        return msgspec.json.decode((data_dir / NOTE_FILE).read_bytes(), type=Note)
+        return msgspec.json.decode((data_dir / NOTE_FILE).read_bytes(), type=MigrationNote)
     except FileNotFoundError:
         return None
     except (OSError, msgspec.DecodeError) as error:
@@ -90,7 +90,7 @@ def migrate(
         write("UPDATE meta SET journal_id = ?, marked = 1", target_id)
         _copy_changes(journal, read, write)
         # Before the commit, so that there is no moment at which both could be served.
-        note = Note(target.location, head.version)
+        note = MigrationNote(target.location, head.version)
         LocalFiles(data_dir.resolve()).write(NOTE_FILE, msgspec.json.encode(note))
     return head.version
 
@@ -108,14 +108,12 @@ def _are_one_store(first: Files, second: Files) -> bool:
 def _copy_files(sql: Sql, source_files: Files, target_files: Files) -> None:
     def copy(name: str, parts: list[Part]) -> None:
         log.info("Copying %s.", source_files.location(name))
-        source, target = Folder(source_files, name), Folder(target_files, name)
-        for part in parts:
-            target.write(part.file, source.read_part(part))
+        Folder(target_files, name).copy_parts(Folder(source_files, name), parts)
 
     for snapshot in snapshot_list.newest_first(sql):
         if not snapshot.damaged:
             folder = Folder(source_files, snapshot.folder)
-            copy(folder.name, [part for one in read_manifest(folder).tables for part in one.parts])
+            copy(folder.name, read_manifest(folder).parts)
             Folder(target_files, folder.name).write(MANIFEST, folder.read(MANIFEST))
     for name, body in sql("SELECT folder, body FROM changes WHERE folder IS NOT NULL"):
         copy(name, parts_named_by(body))

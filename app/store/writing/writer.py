@@ -15,11 +15,10 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from app.store.database.interface import Sql
-from app.store.errors import DAMAGE_REMEDY, Away, Damaged
+from app.store.errors import DAMAGE_REMEDY, Away, Damaged, shutting_down, went_back
 from app.store.journal.chain import PAGE_BYTES, Journal
 from app.store.journal.replies import Reply
-from app.store.recovery.follower import POLL_SECONDS, Follower, shutting_down
-from app.store.recovery.rescue import went_back
+from app.store.recovery.follower import POLL_SECONDS, Follower
 from app.store.room import Room
 from app.store.writing.group import Group, ShortOfRoom
 from app.store.writing.plan import Plan, Write
