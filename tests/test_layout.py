@@ -21,7 +21,7 @@ MAY_NOT_IMPORT = {
 # Each may import only those before it.
 STORE_LAYERS = (
     *("errors", "background", "files", "database", "journal", "encoding", "room", "recovery"),
-    *("writing", "operations", "snapshots", "store", "restore", "tools"),
+    *("writing", "operations", "attempts", "snapshots", "store", "pins", "restore", "tools"),
 )
 
 

@@ -135,7 +135,7 @@ class Call(NamedTuple):
 
         def work(task: Task) -> Reply:
             with scratch or nullcontext():
-                return self.context.store.once(idempotency, attempt, task)
+                return self.context.store.attempts.once(idempotency, attempt, task)
 
         def start() -> str:
             if idempotency and (first := operations.find(idempotency)):

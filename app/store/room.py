@@ -7,11 +7,11 @@ room for that write, changes leave room for the snapshot, and bulk files leave r
 import math
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from app.store.encoding.parts import Folder, snapshot_bytes
+from app.store.encoding.parts import Folder
 from tpu.engine.catalog import Catalog
 from tpu.engine.state import EngineState
 from tpu.errors import NoRoom
@@ -21,6 +21,7 @@ _MOST_ALLOWANCE_BYTES = 256 << 20
 # A change goes to the log, then to the journal, and its rows to the next snapshot.
 _COPIES_OF_A_CHANGE = 3
 _MEASURED_EVERY_SECONDS = 0.1
+_FILE_BYTES = 8192
 
 
 class Room:
@@ -134,6 +135,17 @@ class Room:
         except OSError:
             total = 0
         return (total, free) if total else (math.inf, math.inf)
+
+
+def snapshot_bytes(engines: Iterable[EngineState]) -> int:
+    """At least what they would take in a snapshot now."""
+    total = 0
+    for table in (table for engine in engines for table in engine.tables.values()):
+        index = table.index
+        # A string table's index holds its keys' text, and more for each than a snapshot does.
+        keys_and_times = index.nbytes if table.spec.key == "string" else 16 * index.count
+        total += index.count * table.row_bytes + keys_and_times + _FILE_BYTES
+    return total + total // 512
 
 
 def rooms(

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from weakref import WeakValueDictionary
 
+from app.store.attempts import Attempts
 from app.store.background import yield_to_requests
 from app.store.database.interface import Database, Sql
 from app.store.encoding.parts import Folder
@@ -22,18 +22,18 @@ from app.store.journal.inspection import check_journal
 from app.store.journal.leases import Leases
 from app.store.journal.replies import Idempotency, Reply
 from app.store.journal.schema import Identity, open_journal
-from app.store.journal.snapshot_list import Snapshot
 from app.store.operations import Operations, Task
 from app.store.recovery.follower import POLL_SECONDS, Follower
 from app.store.recovery.rescue import Rescue
 from app.store.room import rooms
-from app.store.snapshots.keeper import Snapshots
+from app.store.snapshots.history import History
 from app.store.snapshots.scrubber import Scrubber
+from app.store.snapshots.taking import Snapshots
 from app.store.snapshots.upkeep import Upkeep
 from app.store.writing.plan import Plan, Write
 from app.store.writing.writer import Writer
 from tpu.engine.catalog import Catalog
-from tpu.errors import EmbeddingError, Invalid, Unavailable
+from tpu.errors import EmbeddingError
 
 log = logging.getLogger(__name__)
 
@@ -67,20 +67,16 @@ class Store:
         self.follower = Follower(catalog, journal, files, stopping, self._reopen, self._rescue)
         self.scrubber = Scrubber(database, interval)
         self.snapshots = Snapshots(
-            catalog,
-            journal,
-            files,
-            self.leases,
-            self.follower,
-            self.scrubber,
-            self._snapshot_room,
-            interval,
+            catalog, journal, files, self.leases, self.follower, self._snapshot_room, interval
         )
+        self.history = History(catalog, journal, files, self.leases, self.scrubber, interval)
+        self.attempts = Attempts(database)
         self.operations = Operations(database, self.leases, stopping, self.catch_up)
         self.upkeep = Upkeep(
             catalog,
             database,
             self.snapshots,
+            self.history,
             self.leases,
             self.scrubber,
             self.room,
@@ -92,8 +88,6 @@ class Store:
         )
         self._threads: list[threading.Thread] = []
         self._died: str | None = None
-        self._attempts = WeakValueDictionary[str, threading.Lock]()
-        self._attempts_mutex = threading.Lock()
         self.writer.has_long_work = lambda: self.operations.is_busy
         with suppress(Away):
             self._open()
@@ -142,33 +136,6 @@ class Store:
                 if head != self.follower.position:
                     self.writer.submit(Write(lambda: Plan(None, lambda _: Reply(200, {})))).result()
 
-    def once(
-        self, idempotency: Idempotency | None, work: Callable[[Task], Reply], task: Task
-    ) -> Reply:
-        """Spares a repeat its work. The check in the work's own commit is the one that counts."""
-        if idempotency is None:
-            return work(task)
-        with self._attempts_mutex:
-            attempt = self._attempts.setdefault(idempotency.id, threading.Lock())
-        with attempt:
-            if remembered := self._recall(idempotency):
-                return remembered
-            try:
-                return work(task)
-            except EmbeddingError:
-                # The name or the memory may have gone to the same request, on another replica.
-                with suppress(Away):
-                    if remembered := self._recall(idempotency):
-                        return remembered
-                raise
-
-    def knows_key(self, idempotency: Idempotency) -> bool:
-        """Whether a write has succeeded under this key, whatever its request was."""
-        try:
-            return self._recall(idempotency) is not None
-        except Invalid:
-            return True
-
     @contextmanager
     def new_folder(self, task: Task) -> Iterator[Folder]:
         """A leased folder for a bulk load, which is collected unless a change comes to name it."""
@@ -189,49 +156,12 @@ class Store:
     ) -> Reply:
         def with_commit(sql: Sql, reply: Reply) -> None:
             self.leases.check(sql, folder.name)
-            self._succeed(sql, task, reply)
+            self.succeed(sql, task, reply)
 
         return self.writer.submit(Write(plan, idempotency, with_commit)).result()
 
-    def pin_snapshot(self, task: Task, idempotency: Idempotency | None) -> Reply:
-        def reply_for(snapshot: Snapshot) -> Reply:
-            return Reply(201, {"version": snapshot.version})
-
-        def record(sql: Sql, snapshot: Snapshot) -> None:
-            if idempotency:
-                if idempotency.recall(sql):
-                    raise Unavailable("behind", "Another attempt with this key has won. Retry.")
-                idempotency.remember(sql, reply_for(snapshot))
-            self._succeed(sql, task, reply_for(snapshot))
-
-        try:
-            take = self.snapshots.take
-            return reply_for(take(pinned=True, progress=task.progress, with_commit=record))
-        finally:
-            self.upkeep.tidy_soon()
-
-    def unpin_snapshot(self, version: int, idempotency: Idempotency | None) -> Reply:
-        reply = Reply(200, {"version": version})
-        with self.database.locked() as sql:
-            if idempotency and (remembered := idempotency.recall(sql)):
-                self.database.confirm(sql)
-                return remembered
-            self.snapshots.unpin(sql, version)
-            if idempotency:
-                idempotency.remember(sql, reply)
-        self.upkeep.tidy_soon()
-        return reply
-
-    def _recall(self, idempotency: Idempotency) -> Reply | None:
-        with self.database.reading() as sql:
-            remembered = idempotency.recall(sql)
-        if remembered and self.database.shared:
-            with self.database.locked() as sql:
-                self.database.confirm(sql)
-                return idempotency.recall(sql)
-        return remembered
-
-    def _succeed(self, sql: Sql, task: Task, reply: Reply) -> None:
+    def succeed(self, sql: Sql, task: Task, reply: Reply) -> None:
+        """In the commit of long work. It fails if the task has been reported as interrupted."""
         if task.id:
             self.leases.check(sql, task.id)
         task.succeed(sql, reply)

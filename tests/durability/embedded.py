@@ -121,8 +121,8 @@ class Embedded:
         return self.store.snapshots.take(pinned=pinned, progress=progress)
 
     def tidy(self, paused=True):
-        self.store.snapshots.trim()
-        self.store.snapshots.collect()
+        self.store.history.trim()
+        self.store.history.collect()
         for _ in range(2 if paused else 1):
             self.store.scrubber.scrub_if_due(self.catalog.version)
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from app.store.snapshots import keeper, scrubber
+from app.store.snapshots import history, scrubber, taking
 from tests.durability.embedded import embedded
 from tests.durability.helpers import (
     create,
@@ -27,7 +27,8 @@ HOUR = 3600
 @pytest.fixture
 def clock(monkeypatch):
     modelled = SimpleNamespace(now=time.time())
-    monkeypatch.setattr(keeper, "time", SimpleNamespace(time=lambda: modelled.now))
+    for module in (history, taking):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: modelled.now))
     monkeypatch.setattr(scrubber, "time", SimpleNamespace(monotonic=lambda: modelled.now))
     return modelled
 

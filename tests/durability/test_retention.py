@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from app.store.snapshots import keeper
+from app.store.snapshots import history, taking
 from tests.durability.embedded import embedded
 from tests.durability.helpers import create, look_up, restore, snapshot_versions
 from tests.support.server import Server, wait_until
@@ -48,7 +48,8 @@ def test_a_version_from_before_a_bad_run_is_kept_for_an_interval(
     tmp_path, node, monkeypatch, idle_intervals
 ):
     clock = SimpleNamespace(now=time.time())
-    monkeypatch.setattr(keeper, "time", SimpleNamespace(time=lambda: clock.now))
+    for module in (history, taking):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: clock.now))
 
     def pass_time(intervals, training):
         for _ in range(round(10 * intervals)):

@@ -103,7 +103,7 @@ async def import_tables(call: AdminCall, engine: EngineName) -> Response:
         if len(request.tables) > context.settings.max_features:
             raise too_many_features(context.settings.max_features)
         job = Import(context.store, engine, request)
-        job.begin(lambda: key is not None and context.store.knows_key(key))
+        job.begin(lambda: key is not None and context.store.attempts.knows_key(key))
         return job
 
     root: ImportRoot | dict[str, Source]

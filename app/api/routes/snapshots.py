@@ -12,6 +12,7 @@ from app.api.openapi import ASYNCHRONOUS, ERRORS, IDEMPOTENCY_KEY, PREFER, takes
 from app.api.routes.engines import described
 from app.store import restore
 from app.store.journal.replies import Reply
+from app.store.pins import pin_snapshot, unpin_snapshot
 
 router = APIRouter(prefix="/v1", tags=["snapshots"], responses=ERRORS)
 
@@ -28,7 +29,7 @@ async def take_snapshot(call: AdminCall) -> Response:
     call.refuse_parameters()
     await call.refuse_body("A snapshot holds every engine, and stays until it is deleted.")
     idempotency = call.exchange.idempotency(b"")
-    work = partial(call.context.store.pin_snapshot, idempotency=idempotency)
+    work = partial(pin_snapshot, call.context.store, idempotency=idempotency)
     return await call.operate(work, idempotency)
 
 
@@ -88,7 +89,7 @@ async def delete_snapshot(
     call.refuse_parameters()
     await call.refuse_body("It deletes the whole snapshot.")
     store, idempotency = call.context.store, call.exchange.idempotency(b"")
-    return call.respond(await call.in_thread(lambda: store.unpin_snapshot(version, idempotency)))
+    return call.respond(await call.in_thread(lambda: unpin_snapshot(store, version, idempotency)))
 
 
 @router.get("/operations/{id}", response_model=schemas.Operation)

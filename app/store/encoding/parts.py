@@ -1,9 +1,4 @@
-"""Rows as safetensors bytes, and whole tables as folders of such parts.
-
-The tensors are `keys` (int64) or `key_text` and `key_lengths`; `values` as stored; `state.<name>`
-for each optimizer state; and `times`. Nothing in them depends on slots or devices. Where small
-pieces of several tables share a file, each tensor's name starts with `<table>/`.
-"""
+"""Whole tables as folders of parts: safetensors files of rows, each with its checksum."""
 
 import itertools
 from collections import deque
@@ -15,23 +10,20 @@ from typing import Any, TypeAlias
 import msgspec
 import xxhash
 
+from app.store.encoding.rows import decode_rows, row_tensors, rows_of, tensors_under
 from app.store.encoding.tensors import pack, unpack
 from app.store.errors import Damaged
 from app.store.files.interface import Files
 from tpu.arrays import Stored
 from tpu.engine.bounds import restart_ttl
 from tpu.engine.copier import TableCopy
-from tpu.engine.keys import Keys
 from tpu.engine.rows import PIECE_BYTES, Rows
 from tpu.engine.spec import TableSpec
-from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import EmbeddingError, NoRoom
 from tpu.runtime.node import Node
 
-_STATE = "state."
 _READ_AHEAD = 3
-_FILE_BYTES = 8192
 
 Progress: TypeAlias = Callable[[int], None]
 """Is told of each further batch of rows, and may raise to end the work."""
@@ -53,38 +45,6 @@ class StoredTable(msgspec.Struct):
     loaded_at: int = 0
 
 
-def encode_keys(keys: Keys) -> memoryview:
-    return pack(_key_tensors(keys))
-
-
-def decode_keys(data: bytes) -> Keys:
-    return _keys_of(unpack(data))
-
-
-def encode_rows(rows: Rows) -> memoryview:
-    return pack(_row_tensors(rows))
-
-
-def decode_rows(data: bytes) -> Rows:
-    return _rows_of(unpack(data))
-
-
-def _row_tensors(rows: Rows) -> dict[str, Stored]:
-    tensors = _key_tensors(rows.keys) | {"values": rows.values}
-    tensors |= {_STATE + name: values for name, values in rows.state.items()}
-    if rows.times is not None:
-        tensors["times"] = rows.times
-    return tensors
-
-
-def _rows_of(tensors: dict[str, Stored]) -> Rows:
-    return Rows(_keys_of(tensors), tensors["values"], _under(_STATE, tensors), tensors.get("times"))
-
-
-def _under(prefix: str, tensors: dict[str, Stored]) -> dict[str, Stored]:
-    return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
-
-
 def _sharing_files(tables: Mapping[str, Sequence[Rows]]) -> Iterator[dict[str, Rows]]:
     """Runs of pieces that fit one file, no two of them of one table."""
     group: dict[str, Rows] = {}
@@ -98,29 +58,6 @@ def _sharing_files(tables: Mapping[str, Sequence[Rows]]) -> Iterator[dict[str, R
             held += rows.nbytes
     if group:
         yield group
-
-
-def _key_tensors(keys: Keys) -> dict[str, Stored]:
-    if keys.strings:
-        return dict(zip(("key_text", "key_lengths"), keys.to_text(), strict=True))
-    return {"keys": keys.words}
-
-
-def _keys_of(tensors: dict[str, Stored]) -> Keys:
-    if "keys" in tensors:
-        return Keys(tensors["keys"])
-    return Keys.from_text(tensors["key_text"], tensors["key_lengths"])
-
-
-def snapshot_bytes(engines: Iterable[EngineState]) -> int:
-    """At least what they would take in a snapshot now."""
-    total = 0
-    for table in (table for engine in engines for table in engine.tables.values()):
-        index = table.index
-        # A string table's index holds its keys' text, and more for each than a snapshot does.
-        keys_and_times = index.nbytes if table.spec.key == "string" else 16 * index.count
-        total += index.count * table.row_bytes + keys_and_times + _FILE_BYTES
-    return total + total // 512
 
 
 class Folder:
@@ -184,7 +121,7 @@ class Folder:
             self.write(part.file, source.read_part(part))
 
     def save_pieces(self, pieces: Iterable[Rows]) -> list[Part]:
-        return [self._save(_row_tensors(rows), len(rows)) for rows in pieces]
+        return [self._save(row_tensors(rows), len(rows)) for rows in pieces]
 
     def save_together(self, tables: Mapping[str, Sequence[Rows]]) -> dict[str, list[Part]]:
         """Small pieces share a file, and so its wait for the disk."""
@@ -194,7 +131,7 @@ class Folder:
             tensors = {
                 prefixes[name] + tensor: array
                 for name, rows in group.items()
-                for tensor, array in _row_tensors(rows).items()
+                for tensor, array in row_tensors(rows).items()
             }
             part = self._save(tensors, sum(map(len, group.values())))
             for name, prefix in prefixes.items():
@@ -248,7 +185,7 @@ class Folder:
         if file != part.file:
             tensors = unpack(self.read_part(part))
             self._last_shared = part.file, tensors
-        return _rows_of(_under(part.prefix, tensors))
+        return rows_of(tensors_under(part.prefix, tensors))
 
     def _save(self, tensors: Mapping[str, Stored], rows: int) -> Part:
         data, file = pack(tensors), f"{next(self._numbers):06}.safetensors"

@@ -9,16 +9,8 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from app.store.encoding.parts import (
-    Folder,
-    Part,
-    Progress,
-    StoredTable,
-    decode_keys,
-    decode_rows,
-    encode_keys,
-    encode_rows,
-)
+from app.store.encoding.parts import Folder, Part, Progress, StoredTable
+from app.store.encoding.rows import decode_keys, decode_rows, encode_keys, encode_rows
 from app.store.files.interface import Files
 from tpu.engine.changes import (
     AdoptTables,

@@ -16,8 +16,9 @@ from app.store.journal import replies
 from app.store.journal.leases import Leases, LeaseTaken
 from app.store.journal.snapshot_list import Snapshot
 from app.store.room import Room
-from app.store.snapshots.keeper import Snapshots
+from app.store.snapshots.history import History
 from app.store.snapshots.scrubber import Scrubber
+from app.store.snapshots.taking import Snapshots
 from tpu.engine.catalog import Catalog
 from tpu.errors import EmbeddingError, NoRoom
 
@@ -34,6 +35,7 @@ class Upkeep:
         catalog: Catalog,
         database: Database,
         snapshots: Snapshots,
+        history: History,
         leases: Leases,
         scrubber: Scrubber,
         room: Room,
@@ -46,7 +48,7 @@ class Upkeep:
         """As of the last run."""
         self._catalog, self._database, self._snapshots = catalog, database, snapshots
         self._leases, self._scrubber, self._room = leases, scrubber, room
-        self._check_stop = check_stop
+        self._history, self._check_stop = history, check_stop
         self._tidy_seconds, self._next_tidy = min(_MOST_TIDY_SECONDS, interval / 4), 0.0
         self._working = threading.Lock()
         self._room_maker = ThreadPoolExecutor(1, "room")
@@ -74,16 +76,16 @@ class Upkeep:
 
         def is_enough() -> bool:
             # Snapshots on another volume are in the way only until the journal has been cut.
-            is_all = not self._room.holds_snapshots and self._snapshots.journal_is_cut()
+            is_all = not self._room.holds_snapshots and self._history.journal_is_cut()
             return is_all or self._room.is_ample_for(cost)
 
         def work() -> None:
             with self._working:
-                if not self._free_by(self._snapshots.trim):
+                if not self._free_by(self._history.trim):
                     return
                 freed = self._database.file_bytes()
                 if self._room.holds_snapshots:
-                    freed += self._snapshots.history_bytes()
+                    freed += self._history.collectable_bytes()
                 if self._room.could_admit(cost, freed):
                     self._give_up_history(is_enough)
                 self._room.settle()
@@ -105,7 +107,7 @@ class Upkeep:
             if self._is_due():
                 self._snapshots.take(pinned=False, progress=self._check_stop)
         except NoRoom as error:
-            if error.code == "disk_full" and self._free_by(self._snapshots.trim):
+            if error.code == "disk_full" and self._free_by(self._history.trim):
                 self._give_up_history(lambda: not self._is_due())
             if self._is_due():
                 raise
@@ -114,8 +116,8 @@ class Upkeep:
 
     def _give_up_history(self, is_enough: Callable[[], bool]) -> None:
         """A step at a time, the least missed first."""
-        recent = partial(self._snapshots.shed, keeping_ways_back=True)
-        older = partial(self._snapshots.shed, keeping_ways_back=False)
+        recent = partial(self._history.shed, keeping_ways_back=True)
+        older = partial(self._history.shed, keeping_ways_back=False)
         snapshot = self._snapshot_if_changed
         for step in (recent, snapshot, recent, older, snapshot, older):
             if is_enough() or not self._free_by(step):
@@ -126,7 +128,7 @@ class Upkeep:
         try:
             with suppress(NoRoom):
                 step()
-                self._snapshots.collect()
+                self._history.collect()
             # Also after a step that ran out of room, which has left the log long.
             with suppress(NoRoom):
                 self._database.scrub()
@@ -142,8 +144,8 @@ class Upkeep:
 
     def _tidy(self) -> None:
         self._next_tidy = time.monotonic() + self._tidy_seconds
-        self._snapshots.trim()
-        self._snapshots.collect()
+        self._history.trim()
+        self._history.collect()
         self._forget()
         return_free_memory()
 
