@@ -24,10 +24,11 @@ from app.api.context import Context
 from app.api.flow.admission import Admission
 from app.api.flow.crowd import Crowd, connections_that_fit, raise_file_limit
 from app.api.flow.held_replies import HeldReplies
-from app.hosts import Probes, group_options, work
+from app.hardware import group_options
 from app.service import running_service
 from app.settings import Settings
 from app.store.background import bound_free_memory
+from app.worker import Probes, work
 from tpu.errors import StartupError
 from tpu.runtime.group import Group, joined
 

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from app import locations
+from app.hardware import node_options
 from app.settings import Settings
 from app.store.errors import shutting_down
 from app.store.store import Store
 from app.transfer.sources import ImportRoot
 from tpu.engine.catalog import Catalog
-from tpu.engine.optimizers import OPTIMIZERS, usual_programs
+from tpu.engine.optimizers import usual_programs
 from tpu.runtime.group import Group
-from tpu.runtime.node import Node, NodeOptions, compile_host_steps
+from tpu.runtime.node import Node, compile_host_steps
 
 log = logging.getLogger(__name__)
 
@@ -91,17 +92,6 @@ def running_service(settings: Settings, group: Group | None = None) -> Iterator[
         started.callback(store.stop)
         scratch = locations.empty_scratch_folder(settings.data_dir)
         yield Service(settings, node, catalog, store, scratch, import_root)
-
-
-def node_options(settings: Settings, group: Group | None = None) -> NodeOptions:
-    return NodeOptions(
-        platform=settings.platform,
-        memory_limit_bytes=settings.memory_limit,
-        compilation_cache=settings.data_dir / "compiled",
-        chip_deadline_seconds=settings.chip_deadline_seconds,
-        group=group,
-        step_rules={name: optimizer.rule() for name, optimizer in OPTIMIZERS.items()},
-    )
 
 
 def _release_engines(catalog: Catalog) -> None:

@@ -1,10 +1,9 @@
-"""One server across several hosts: its flags, and the life of every process but the first."""
+"""In a server across several hosts, the life of every process but the first."""
 
 import gc
 import logging
 import signal
 from collections.abc import Iterator
-from urllib.parse import urlsplit
 
 import uvicorn
 from prometheus_client import (
@@ -20,48 +19,15 @@ from starlette.types import Receive, Scope, Send
 
 from app.api.errors import refusal
 from app.api.routes.node import probe_reply
+from app.hardware import node_options
 from app.metrics import CHIP_HEALTH, chip_metrics
-from app.service import Health, node_options
+from app.service import Health
 from app.settings import Settings
-from tpu.errors import StartupError, Unavailable, quoted
+from tpu.errors import Unavailable
 from tpu.runtime.group import Group
-from tpu.runtime.joining import GroupOptions
 from tpu.runtime.node import Node
 
 log = logging.getLogger(__name__)
-
-_LAST_PORT = 65535
-
-
-def group_options(settings: Settings) -> GroupOptions | None:
-    """None for a server of one process."""
-    count, coordinator = settings.process_count, settings.coordinator
-    if settings.process_id >= count:
-        raise StartupError(f"--process-id must be below --process-count, which is {count}.")
-    if bool(coordinator) != (count > 1):
-        raise StartupError("--coordinator and a --process-count above 1 need each other.")
-    if not coordinator:
-        return None
-    try:
-        address = urlsplit(f"//{coordinator}")
-        host, port = address.hostname, address.port
-        if not host or not port or port == _LAST_PORT or address.netloc != coordinator:
-            raise ValueError
-        host.encode("idna")
-    except ValueError:
-        raise StartupError(
-            f"--coordinator must be host:port, with a port from 1 to {_LAST_PORT - 1}, "
-            f"not {quoted(coordinator)}."
-        ) from None
-    if settings.process_id == 0 and settings.port in (port, port + 1):
-        raise StartupError(f"--coordinator takes ports {port} and {port + 1}. Move it or --port.")
-    return GroupOptions(
-        host=host,
-        port=port,
-        process_count=count,
-        process_id=settings.process_id,
-        silence_seconds=settings.process_timeout_seconds,
-    )
 
 
 class Probes(Collector):
