@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 from app.settings import Settings
 from tpu.engine.optimizers import OPTIMIZERS
 from tpu.errors import StartupError, quoted
+from tpu.node import NodeOptions
 from tpu.runtime.group import Group
 from tpu.runtime.joining import GroupOptions
-from tpu.runtime.node import NodeOptions
 
 _LAST_PORT = 65535
 

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from app.api.flow.crowd import Crowd
 from app.service import Service
-from tpu.runtime.node import Node
+from tpu.node import Node
 
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 CHIP_HEALTH = {

@@ -16,8 +16,8 @@ from app.store.store import Store
 from app.transfer.sources import ImportRoot
 from tpu.engine.catalog import Catalog
 from tpu.engine.optimizers import usual_programs
+from tpu.node import Node, compile_host_steps
 from tpu.runtime.group import Group
-from tpu.runtime.node import Node, compile_host_steps
 
 log = logging.getLogger(__name__)
 

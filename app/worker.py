@@ -24,8 +24,8 @@ from app.metrics import CHIP_HEALTH, chip_metrics
 from app.service import Health
 from app.settings import Settings
 from tpu.errors import Unavailable
+from tpu.node import Node
 from tpu.runtime.group import Group
-from tpu.runtime.node import Node
 
 log = logging.getLogger(__name__)
 

@@ -89,7 +89,7 @@ class XlaBench:
 
     def __init__(self, rows: int) -> None:
         from tpu.executors.row_format import RowFormat
-        from tpu.runtime.node import Node, NodeOptions
+        from tpu.node import Node, NodeOptions
 
         self.node = Node(NodeOptions(chip_count=1))
         self.node.initialize()

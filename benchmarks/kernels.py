@@ -24,7 +24,7 @@ from tpu.engine.rows import Rows
 from tpu.engine.search import Search, search
 from tpu.engine.spec import TableSpec
 from tpu.executors.interface import Pool
-from tpu.runtime.node import Node, NodeOptions
+from tpu.node import Node, NodeOptions
 
 FBGEMM_PYTHON = str(Path(__file__).parents[1] / ".venv-fbgemm/bin/python")
 ADAGRAD = {"type": "adagrad", "learning_rate": 0.1}

@@ -9,8 +9,8 @@ ROOT = Path(__file__).parents[1]
 SERVICE_ONLY = ("fastapi", "starlette", "uvicorn", "sqlite3", "psycopg", "click")
 MAY_NOT_IMPORT = {
     "tpu": ("app", *SERVICE_ONLY),
-    "tpu/executors": ("tpu.engine",),
-    "tpu/runtime": ("tpu.engine",),
+    "tpu/executors": ("tpu.engine", "tpu.node"),
+    "tpu/runtime": ("tpu.engine", "tpu.node", "tpu.executors"),
     "tpu/engine": ("jax", "tpu.executors.xla", "tpu.executors.host"),
     "app": ("jax", "tpu.executors.xla", "tpu.executors.host"),
     "app/store": ("app.api", "app.transfer", "app.formats", "fastapi", "starlette"),

@@ -79,7 +79,7 @@ def serve(**flags: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print a report to attach to a bug.")
 def selftest(platform: Any, memory_limit: int | None, programs: bool | None, as_json: bool) -> None:
     """Check the kernels' answers and the programs' memory on this machine's chips."""
-    from tpu.runtime.node import Node, NodeOptions
+    from tpu.node import Node, NodeOptions
     from tpu.selftest.report import Report, run_selftest
 
     node = Node(NodeOptions(platform=platform, memory_limit_bytes=memory_limit))

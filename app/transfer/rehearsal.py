@@ -13,7 +13,7 @@ from tpu.engine.spec import TableSpec
 from tpu.engine.table import Table
 from tpu.errors import NoRoom
 from tpu.executors.memory import Growth, require_room
-from tpu.runtime.node import Node
+from tpu.node import Node
 
 
 class Rehearsal:

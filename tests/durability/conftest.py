@@ -6,7 +6,7 @@ from tests.support.server import Server
 @pytest.fixture(scope="module")
 def node():
     """For stores in this process."""
-    from tpu.runtime.node import Node, NodeOptions
+    from tpu.node import Node, NodeOptions
 
     node = Node(NodeOptions(platform="cpu"))
     node.initialize()

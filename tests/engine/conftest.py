@@ -8,7 +8,7 @@ from tpu.engine.keys import Keys
 from tpu.engine.plan_rows import TablePlan, TableUpdate
 from tpu.engine.rows import Rows
 from tpu.engine.spec import TableSpec
-from tpu.runtime.node import Node, NodeOptions
+from tpu.node import Node, NodeOptions
 
 
 class Driver:

@@ -7,7 +7,7 @@ import jax
 import pytest
 
 from tpu.executors.xla.tuning import SearchBucket, Tuning
-from tpu.runtime.node import Node, NodeOptions
+from tpu.node import Node, NodeOptions
 
 # A TPU's kernels, with sizes so small that modest tests need many turns, trips and blocks.
 SMALL_TPU_TUNING = Tuning(

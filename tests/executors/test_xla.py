@@ -20,7 +20,7 @@ from tpu.executors.xla.programs.reads import HEADER_WORDS, GatherPiece, Unload
 from tpu.executors.xla.programs.search import Score
 from tpu.executors.xla.programs.storage import Grow, Scatter, Zeros
 from tpu.executors.xla.tuning import TUNINGS
-from tpu.runtime.node import Node
+from tpu.node import Node
 
 PLAIN = RowFormat("float32", 64)
 ONES = np.ones((8, 64), np.float32)

@@ -11,9 +11,9 @@ from tests.executors.nodes import running_node
 from tpu.errors import NoRoom, StartupError, Unavailable
 from tpu.executors.interface import Gather
 from tpu.executors.row_format import RowFormat
+from tpu.node import Node, NodeOptions
 from tpu.runtime.clique import Clique
 from tpu.runtime.machine import usable_ram_bytes
-from tpu.runtime.node import Node, NodeOptions
 from tpu.runtime.node_context import SumOfSquares
 from tpu.runtime.program import Program
 
@@ -135,7 +135,7 @@ def test_neither_compiling_nor_an_abandoned_read_is_a_hang(monkeypatch):
 
 
 def test_shutdown_frees_everything_in_order_and_once(caplog):
-    caplog.set_level(logging.INFO, "tpu.runtime.node")
+    caplog.set_level(logging.INFO, "tpu.node")
     threads, arrays = heartbeat_threads(), len(jax.live_arrays())
     with running_node() as node:
         buffer = node.device.allocate(PLAIN, 1)

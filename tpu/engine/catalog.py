@@ -9,7 +9,7 @@ from tpu.engine.pending import Pending
 from tpu.engine.prepare import Prepared, prepare
 from tpu.engine.state import EngineState
 from tpu.errors import NotFound, Unavailable, quoted
-from tpu.runtime.node import Node
+from tpu.node import Node
 from tpu.runtime.resource_manager import ResourceManager
 from tpu.runtime.rwlock import ReadWriteLock
 

@@ -13,7 +13,7 @@ from tpu.engine.state import EngineState
 from tpu.engine.table import Table
 from tpu.errors import NoRoom
 from tpu.executors.memory import Growth, require_room
-from tpu.runtime.node import Node
+from tpu.node import Node
 
 # A write of more pieces would hold lookups up noticeably, so it goes to a copy of the table,
 _MOST_PIECES_IN_PLACE = 8

@@ -15,7 +15,7 @@ from tpu.engine.spec import TableSpec
 from tpu.engine.storage import OptimizerState, RowStore
 from tpu.executors.interface import Gather, Stepped
 from tpu.executors.memory import Growth, require_room
-from tpu.runtime.node import Node
+from tpu.node import Node
 from tpu.runtime.resource_manager import Resource
 
 

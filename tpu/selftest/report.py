@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TypeAlias
 
-from tpu.runtime.node import Node
+from tpu.node import Node
 from tpu.runtime.node_context import ChipStatus
 from tpu.selftest.footprint import Footprint, measure
 from tpu.selftest.kernels import FORMATS, KernelCheck, check_kernels

@@ -21,7 +21,7 @@ from tpu.engine.rows import PIECE_BYTES, Rows
 from tpu.engine.spec import TableSpec
 from tpu.engine.table import Table
 from tpu.errors import EmbeddingError, NoRoom
-from tpu.runtime.node import Node
+from tpu.node import Node
 
 _READ_AHEAD = 3
 

@@ -24,7 +24,7 @@ from tpu.engine.changes import (
 from tpu.engine.keys import Keys
 from tpu.engine.spec import TableSpec
 from tpu.native import FEW_BYTES
-from tpu.runtime.node import Node
+from tpu.node import Node
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tests.suites.replicas.cluster import COUNTER, STEP
 from tests.support.server import wait_until
 from tpu.engine.catalog import Catalog
 from tpu.errors import Unavailable
-from tpu.runtime.node import Node, NodeOptions
+from tpu.node import Node, NodeOptions
 
 
 @pytest.fixture
