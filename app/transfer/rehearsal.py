@@ -8,7 +8,7 @@ from app.transfer.incoming import Incoming
 from tpu.engine.bounds import NO_SLOTS
 from tpu.engine.catalog import Catalog
 from tpu.engine.keys import Keys
-from tpu.engine.prepare import lengthening
+from tpu.engine.located_write import lengthening
 from tpu.engine.spec import TableSpec
 from tpu.engine.table import Table
 from tpu.errors import NoRoom

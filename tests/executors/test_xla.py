@@ -13,9 +13,9 @@ from tpu.engine.optimizers import OPTIMIZERS
 from tpu.errors import NoRoom, Unavailable
 from tpu.executors.interface import MAX_SLOTS, Gather, Pool
 from tpu.executors.row_format import RowFormat
-from tpu.executors.xla.catalog import buffer_programs
 from tpu.executors.xla.chunks import CHUNK
 from tpu.executors.xla.layout import Layout, Shard, rung_for
+from tpu.executors.xla.programs.catalog import buffer_programs
 from tpu.executors.xla.programs.reads import HEADER_WORDS, GatherPiece, Unload
 from tpu.executors.xla.programs.search import Score
 from tpu.executors.xla.programs.storage import Grow, Scatter, Zeros

@@ -45,6 +45,10 @@ class Buffer:
         `Gather` of float32 rows.
         """
 
+    def check_fit(self, slots: Slots, rows: Stored) -> None:
+        if rows.shape != (len(slots), self.format.width) or rows.dtype != self.format.element:
+            raise ValueError(f"{rows.dtype}{rows.shape} is not {len(slots)} of {self.format}")
+
 
 BufferType = TypeVar("BufferType", bound=Buffer)
 
@@ -67,7 +71,7 @@ class Pool(NamedTuple, Generic[BufferType]):
 
 Read: TypeAlias = Gather[BufferType] | Pool[BufferType]
 
-Pending: TypeAlias = Callable[[], Sequence[Stored]]
+PendingReads: TypeAlias = Callable[[], Sequence[Stored]]
 """Waits for a batch of reads, and gives one C-contiguous array for each. It may be read-only."""
 
 Array: TypeAlias = Any
@@ -134,7 +138,7 @@ class Executor(ABC, Generic[BufferType]):
         """Copies rows to distinct slots in place, and returns when they are there."""
 
     @abstractmethod
-    def read(self, reads: Sequence[Read[BufferType]]) -> Pending:
+    def read(self, reads: Sequence[Read[BufferType]]) -> PendingReads:
         """Issues a batch of reads. They see no write that is issued after this returns."""
 
     @abstractmethod

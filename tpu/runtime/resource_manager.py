@@ -69,10 +69,10 @@ class ResourceManager(Generic[State]):
 
     def create(self, name: str, state: State) -> None:
         """Takes over the caller's reference, and replaces any state of that name."""
-        self._rename(name, state)
+        self._replace(name, state)
 
     def delete(self, name: str) -> None:
-        self._rename(name, None)
+        self._replace(name, None)
 
     def look_up(self, name: str) -> State | None:
         """A new reference, which the caller releases."""
@@ -98,7 +98,7 @@ class ResourceManager(Generic[State]):
         lines = (f"{n}: {count} reference(s), {size:,} bytes" for n, count, size in self.statuses())
         return "; ".join(lines) or "no resources"
 
-    def _rename(self, name: str, state: State | None) -> None:
+    def _replace(self, name: str, state: State | None) -> None:
         with self._lock:
             old = self._named.get(name)
             if state is None:

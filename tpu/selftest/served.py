@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tpu.engine.optimizers import OPTIMIZERS
 from tpu.executors.row_format import RowFormat
-from tpu.executors.xla.catalog import buffer_programs, step_programs, workspace_programs
 from tpu.executors.xla.layout import WORD_BYTES, Layout, Shard, ceil_div, rung_for
+from tpu.executors.xla.programs.catalog import buffer_programs, step_programs, workspace_programs
 from tpu.executors.xla.programs.storage import Grow, Zeros
 from tpu.executors.xla.tuning import Tuning
 from tpu.runtime.node_context import SumOfSquares

@@ -30,7 +30,6 @@ from tpu.selftest.footprint import measure
 ROOT = Path(__file__).parents[3]
 TRACED = (
     "executors/xla/programs/*.py",
-    "executors/xla/catalog.py",
     "executors/xla/chunks.py",
     "executors/xla/layout.py",
     "executors/xla/tuning.py",

@@ -12,7 +12,7 @@ from tpu.executors.host import direct, kernels
 from tpu.executors.host.buffer import HAS_EXTREME_ROWS, HostBuffer, layout_of_block
 from tpu.executors.host.fusion import fused
 from tpu.executors.host.search import search_in_place
-from tpu.executors.interface import Executor, Gather, Pending, Pool, Read, Stepped, StepProgram
+from tpu.executors.interface import Executor, Gather, PendingReads, Pool, Read, Stepped, StepProgram
 from tpu.executors.memory import Growth, MemoryBudget
 from tpu.executors.products import FEW_QUERIES, block_scores
 from tpu.executors.row_format import RowFormat
@@ -73,13 +73,12 @@ class HostExecutor(Executor[HostBuffer]):
 
     def write(self, buffer: HostBuffer, slots: Slots, rows: Stored) -> None:
         # The kernel copies raw memory, so this is the last place to catch a mismatch.
-        if rows.shape != (len(slots), buffer.format.width) or rows.dtype != buffer.format.element:
-            raise ValueError(f"{rows.dtype}{rows.shape} is not {len(slots)} of {buffer.format}")
+        buffer.check_fit(slots, rows)
         _scatter(buffer.layout, slots, np.ascontiguousarray(rows).view(np.uint8))
         note_extreme_rows(buffer, slots, rows)
         buffer.direct[HAS_EXTREME_ROWS] = buffer.extreme is not None
 
-    def read(self, reads: Sequence[Read[HostBuffer]]) -> Pending:
+    def read(self, reads: Sequence[Read[HostBuffer]]) -> PendingReads:
         blocks = [
             self.gather(*read) if isinstance(read, Gather) else self._pool(read) for read in reads
         ]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tpu.executors.interface import Buffer
 from tpu.executors.row_format import RowFormat
-from tpu.executors.xla.catalog import BufferPrograms
 from tpu.executors.xla.layout import Layout, Shard
+from tpu.executors.xla.programs.catalog import BufferPrograms
 from tpu.executors.xla.sharded_device import Handle
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from tpu.arrays import Floats, Mask, Slots, Stored
 from tpu.errors import NoRoom
 from tpu.executors.extreme_rows import SplitPool, note_extreme_rows
-from tpu.executors.interface import MAX_SLOTS, Executor, Pending, Read, StepProgram
+from tpu.executors.interface import MAX_SLOTS, Executor, PendingReads, Read, Stepped, StepProgram
 from tpu.executors.memory import Growth, MemoryBudget
 from tpu.executors.row_format import RowFormat
 from tpu.executors.xla.buffer import Storage, XlaBuffer
-from tpu.executors.xla.catalog import buffer_programs
 from tpu.executors.xla.layout import Shard, ceil_div, rung_for, to_words
 from tpu.executors.xla.padding import cut_into_buckets, padded
+from tpu.executors.xla.programs.catalog import buffer_programs
 from tpu.executors.xla.programs.storage import Grow, Zeros
 from tpu.executors.xla.search import Search
 from tpu.executors.xla.sharded_device import Execute, ShardedDevice
@@ -75,13 +75,12 @@ class XlaExecutor(Executor[XlaBuffer]):
                 buffer.capacity = buffer.nbytes = 0
 
     def write(self, buffer: XlaBuffer, slots: Slots, rows: Stored) -> None:
-        if rows.shape != (len(slots), buffer.format.width) or rows.dtype != buffer.format.element:
-            raise ValueError(f"{rows.dtype}{rows.shape} is not {len(slots)} of {buffer.format}")
+        buffer.check_fit(slots, rows)
         with buffer.changing:
             self._scatter(buffer, buffer.storage, slots, rows)
             note_extreme_rows(buffer, slots, rows)
 
-    def read(self, reads: Sequence[Read[XlaBuffer]]) -> Pending:
+    def read(self, reads: Sequence[Read[XlaBuffer]]) -> PendingReads:
         if all(read.buffer.extreme is None for read in reads):
             return self._workspace.read(reads)
         splits = {at: split for at, read in enumerate(reads) if (split := SplitPool.of(read))}
@@ -106,7 +105,7 @@ class XlaExecutor(Executor[XlaBuffer]):
         state: Mapping[str, Floats],
         gradient: Floats,
         settings: Mapping[str, float],
-    ) -> tuple[Floats, dict[str, Floats]]:
+    ) -> Stepped:
         return self._stepper.run(program, rows, state, gradient, settings)
 
     def search(

@@ -1,11 +1,18 @@
 """Cuts rows into the fixed sizes that programs are compiled for."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from tpu.arrays import Stored
-from tpu.executors.xla.tuning import bucket_for
+
+
+def bucket_for(size: int, buckets: Sequence[int]) -> int:
+    """The smallest bucket that holds `size`, or else the largest."""
+    for bucket in buckets:
+        if bucket >= size:
+            return bucket
+    return buckets[-1]
 
 
 def cut_into_buckets(count: int, buckets: Collection[int]) -> Iterator[tuple[slice, int]]:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from tpu.arrays import Floats
-from tpu.executors.interface import StepProgram
-from tpu.executors.xla.catalog import step_programs
+from tpu.executors.interface import Stepped, StepProgram
 from tpu.executors.xla.padding import cut_into_buckets, padded
+from tpu.executors.xla.programs.catalog import step_programs
 from tpu.executors.xla.programs.step import Step
 from tpu.executors.xla.sharded_device import Execute, ShardedDevice
 from tpu.executors.xla.tuning import Tuning
@@ -43,7 +43,7 @@ class Stepper:
         state: Mapping[str, Floats],
         gradient: Floats,
         settings: Mapping[str, float],
-    ) -> tuple[Floats, dict[str, Floats]]:
+    ) -> Stepped:
         names, values = step.state_names, step.setting_values(settings)
         old = [rows, *(state[name] for name in names)]
         new = [np.empty(block.shape, np.float32) for block in old]

@@ -7,8 +7,9 @@ import numpy as np
 from tpu.arrays import Int32s, Slots
 from tpu.executors.xla.buffer import XlaBuffer
 from tpu.executors.xla.chunks import CHUNK, Chunks
+from tpu.executors.xla.padding import bucket_for
 from tpu.executors.xla.programs.reads import HEADER_WORDS, Header
-from tpu.executors.xla.tuning import Tuning, bucket_for
+from tpu.executors.xla.tuning import Tuning
 
 
 class Piece(NamedTuple):

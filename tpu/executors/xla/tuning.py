@@ -1,6 +1,5 @@
 """All that differs between platforms. Any tuning gives right answers on any of them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -36,14 +35,6 @@ class Tuning:
     """For a larger `k`, the host selects from all the block's scores, which on CPU is faster."""
     scan_share: float = 1 / 64
     """A search among fewer of a table's rows fetches those, and scores them on the host."""
-
-
-def bucket_for(size: int, buckets: Sequence[int]) -> int:
-    """The smallest bucket that holds `size`, or else the largest."""
-    for bucket in buckets:
-        if bucket >= size:
-            return bucket
-    return buckets[-1]
 
 
 def _fourfold(first: int, last: int) -> tuple[int, ...]:

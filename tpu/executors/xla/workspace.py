@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from tpu.arrays import Stored
 from tpu.errors import NoRoom
-from tpu.executors.interface import Pending, Read
+from tpu.executors.interface import PendingReads, Read
 from tpu.executors.xla.buffer import XlaBuffer
-from tpu.executors.xla.catalog import workspace_programs
+from tpu.executors.xla.padding import bucket_for
+from tpu.executors.xla.programs.catalog import workspace_programs
 from tpu.executors.xla.read_batch import ReadBatch
 from tpu.executors.xla.sharded_device import Execute, ShardedDevice
 from tpu.executors.xla.tape import Trip
-from tpu.executors.xla.tuning import Tuning, bucket_for
+from tpu.executors.xla.tuning import Tuning
 
 
 class Workspace:
@@ -32,7 +33,7 @@ class Workspace:
         with self._device.order:
             self._make_arrays()
 
-    def read(self, reads: Sequence[Read[XlaBuffer]]) -> Pending:
+    def read(self, reads: Sequence[Read[XlaBuffer]]) -> PendingReads:
         batch = ReadBatch(reads, self._tuning)
         tapes = [
             trip.tape(bucket_for(trip.tape_words, self._tuning.tape_sizes)) for trip in batch.trips
