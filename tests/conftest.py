@@ -16,7 +16,7 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One server on two devices, for every test that needs no flags. Name engines uniquely."""
-    with Server(tmp_path_factory.mktemp("shared") / "data", devices=2) as running:
+    with Server(tmp_path_factory.mktemp("shared") / "data", devices=2, brisk=True) as running:
         yield running
 
 

@@ -1,15 +1,15 @@
 """An import or a restore starts `ttl_seconds` again, and keeps the rows' order for eviction."""
 
-import subprocess
-
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from app.cli import main
 from tests.api.support import Api
 from tests.durability.embedded import embedded
 from tests.durability.helpers import restart, restore
 from tests.durability.test_import_races import Overtaken
-from tests.support.server import FRESH, Server, wait_until
+from tests.support.server import Server, wait_until
 from tpu.engine.bounds import now_microseconds, plan_expiry
 
 HOURLY = {"dim": 2, "ttl_seconds": 3600}
@@ -87,7 +87,7 @@ def test_an_upsert_among_other_rows_keeps_the_order_too(api):
 
 
 def test_replay_and_a_snapshot_give_the_same(tmp_path, placement):
-    with Server(tmp_path / "data", devices=2) as own:
+    with Server(tmp_path / "data", devices=2, brisk=True) as own:
         api = Api(own, "packed", placement)
         file = old_export(api, **BOUNDED)
         new, merged, back = api.engine(), api.create(t=HOURLY | BOUNDED), api.engine()
@@ -116,7 +116,8 @@ def test_a_backup_of_the_whole_server_starts_the_time_again(tmp_path, node):
         store.update("e", {"upsert": {"t": {"keys": [1], "values": [[1, 2]]}}})
         backup = tmp_path / "old/snapshots" / store.snapshot(pinned=True).folder
     before = now_microseconds()
-    subprocess.run([*FRESH, "load-backup", backup, "--data-dir", tmp_path / "new"], check=True)
+    loading = ["load-backup", str(backup), "--data-dir", str(tmp_path / "new")]
+    assert CliRunner().invoke(main, loading).exit_code == 0
     with embedded(tmp_path / "new", node) as store:
         assert not expires_by(store, "e", before + HOUR)
         assert expires_by(store, "e", now_microseconds() + HOUR + 1)

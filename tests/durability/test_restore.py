@@ -77,7 +77,7 @@ def test_the_retained_span_is_since_the_older_snapshot_and_the_versions_of_other
             store.update("e", {"upsert": {"t": {"keys": [0], "values": [[version]]}}})
             if version in (2, 3, 4, 5, 8):
                 store.snapshot(pinned=version == 2)
-    with Server(data, "--snapshot-interval", 1e12) as server:
+    with Server(data, "--snapshot-interval", 1e12, brisk=True) as server:
         wait_until(lambda: len(list(data.glob("snapshots/snapshot-*"))) == 4, "collection")
         assert snapshot_versions(server, pinned=False) == [3, 5, 8]
         assert snapshot_versions(server, pinned=True) == [2]

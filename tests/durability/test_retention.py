@@ -25,7 +25,7 @@ def rewrite(server, value, rows=1024, engine="e"):
 
 def test_the_first_snapshot_of_the_interval_outlasts_heavy_training(tmp_path):
     # With the default, the hour could turn during the test.
-    with Server(tmp_path / "data", "--snapshot-interval", 1e12) as server:
+    with Server(tmp_path / "data", "--snapshot-interval", 1e12, brisk=True) as server:
         create(server, "e", t={"dim": 1024})
 
         def listed():

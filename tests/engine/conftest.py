@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support.programs import SHARED_PROGRAMS
 from tpu.engine.bounds import now_microseconds
 from tpu.engine.catalog import Catalog
 from tpu.engine.changes import EditTables, WriteRows
@@ -37,7 +38,7 @@ class Driver:
 
 @pytest.fixture(scope="package")
 def node():
-    node = Node(NodeOptions(platform="cpu", chip_count=2))
+    node = Node(NodeOptions(platform="cpu", chip_count=2, compilation_cache=SHARED_PROGRAMS))
     node.initialize()
     yield node
     node.close_host()

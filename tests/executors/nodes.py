@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import jax
 import pytest
 
+from tests.support.programs import SHARED_PROGRAMS
 from tpu.executors.xla.tuning import SearchBucket, Tuning
 from tpu.node import Node, NodeOptions
 
@@ -33,7 +34,7 @@ SETUPS = {
 def running_node(**options: object) -> Iterator[Node]:
     if options.get("chip_count", 1) > jax.device_count():
         pytest.skip("this machine has too few chips")
-    node = Node(NodeOptions(**options))
+    node = Node(NodeOptions(**{"compilation_cache": SHARED_PROGRAMS} | options))
     node.initialize()
     try:
         yield node

@@ -244,6 +244,11 @@ def test_tight_growth_needs_room_for_one_copy_and_readers_see_every_row(monkeypa
         programs = len(node.clique.held_programs())
         with pytest.raises(NoRoom):
             executor.reserve_tightly(buffer, 4 * len(stored) + 1)
+        # Beside a busy reader, compiling would wait seconds for the GIL.
+        larger = Shard(buffer.layout, rung_for(1025, row_format.dim))
+        ahead = buffer_programs(larger, executor.tuning, served=True).all()
+        node.clique.hold(ahead)
+        node.clique.release(ahead)
         with ThreadPoolExecutor(1) as threads:
             growing = threads.submit(executor.reserve_tightly, buffer, len(stored) + 1)
             while not growing.done():

@@ -3,11 +3,13 @@
 Importing JAX, Numba and FastAPI takes seconds, and the tests start hundreds of servers.
 """
 
+import asyncio
 import multiprocessing
 import os
 import signal
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["app.cli", "app.server", __name__])
@@ -16,8 +18,9 @@ _CONTEXT.set_forkserver_preload(["app.cli", "app.server", __name__])
 class ForkedCommand:
     """Answers as `subprocess.Popen` does."""
 
-    def __init__(self, arguments, env, log_path):
-        self._process = _CONTEXT.Process(target=_run, args=(arguments, env, log_path), daemon=True)
+    def __init__(self, arguments, env, log_path, brisk):
+        work = arguments, env, log_path, brisk
+        self._process = _CONTEXT.Process(target=_run, args=work, daemon=True)
         self._process.start()
         self.pid = self._process.pid
 
@@ -37,7 +40,7 @@ class ForkedCommand:
         self._process.kill()
 
 
-def _run(arguments, env, log_path):
+def _run(arguments, env, log_path, brisk):
     import jax
 
     from app.cli import main
@@ -52,7 +55,28 @@ def _run(arguments, env, log_path):
     jax.config.update("jax_platforms", env["JAX_PLATFORMS"])
     jax.config.update("jax_num_cpu_devices", int(env["JAX_NUM_CPU_DEVICES"]))
     _forbid_nested_reads()
+    _shorten_uvicorns_ticks()
+    if brisk:
+        _shorten_idle_pauses()
     main(arguments, prog_name="tpu-embed")
+
+
+def _shorten_uvicorns_ticks():
+    """It sleeps 0.1 s between looks for a signal, and again as it stops."""
+    import uvicorn.server
+
+    def sleep(seconds):
+        return asyncio.sleep(seconds / 5)
+
+    uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | {"sleep": sleep})
+
+
+def _shorten_idle_pauses():
+    from app.store.snapshots import upkeep
+    from app.store.writing import writer
+
+    writer.POLL_SECONDS /= 10
+    upkeep._MOST_PAUSE_SECONDS /= 10
 
 
 def _forbid_nested_reads():

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -13,20 +14,22 @@ from pathlib import Path
 import httpx
 
 from tests.support.forked import ForkedCommand
+from tests.support.programs import SHARED_PROGRAMS
 
 ROOT = Path(__file__).parents[2]
-# Servers that share compiled programs start their device tables several times faster.
-SHARED_PROGRAMS = ROOT / "build" / "compiled"
 FRESH = [sys.executable, "-m", "app"]
 _LISTENING = re.compile(r"running on (https?://\S+:\d+)")
+# httpx would read the public authorities' certificates for each client.
+_TRUSTS_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def wait_until(condition, what, seconds=120):
     """Polls, and gives the first true result. The limit only ends a hang."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(0.001 + waited / 10, 0.02))
     return result
 
 
@@ -41,9 +44,12 @@ class Server:
 
     It can be killed or stopped, and started again on the same port and folder. With
     `command=FRESH` it is a new interpreter, which is slower to start but is what a user gets.
+    A `brisk` one looks for expired rows and due snapshots many times a second.
     """
 
-    def __init__(self, data_dir, *flags, devices=1, env=None, share_programs=True, command=None):
+    def __init__(
+        self, data_dir, *flags, devices=1, env=None, share_programs=True, command=None, brisk=False
+    ):
         self.data_dir = Path(data_dir)
         self.flags = [str(flag) for flag in flags]
         self.env = {
@@ -56,7 +62,7 @@ class Server:
         self.port = 0
         self.process = self.http = self.url = None
         self._log_path = None
-        self._share_programs = share_programs
+        self._share_programs, self._brisk = share_programs, brisk
 
     def spawn(self):
         """Starts the process and waits for nothing."""
@@ -74,7 +80,7 @@ class Server:
             self._log_path = Path(log.name)
             arguments, env = ["serve", *own, *self.flags], inherited | self.env
             if self.command is None:
-                self.process = ForkedCommand(arguments, env, log.name)
+                self.process = ForkedCommand(arguments, env, log.name, self._brisk)
             else:
                 command = [*self.command, *arguments]
                 self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
@@ -83,6 +89,7 @@ class Server:
     def wait_listening(self, **client_options):
         self.url = wait_until(lambda: self._running() and _LISTENING.search(self.log), "a port")[1]
         self.port = int(self.url.rpartition(":")[2])
+        client_options.setdefault("verify", _TRUSTS_NOBODY)
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, **client_options)
         return self
 

@@ -1,7 +1,7 @@
 """Named arrays as the bytes of a safetensors file, for data that a checksum has vouched for.
 
-The library holds the GIL while it copies each array, which stalls lookups for milliseconds a
-part. Here packing releases it unless it is short, and unpacking copies nothing.
+The library holds the GIL while it copies each array, which stalls lookups for that long.
+Here packing releases it unless it is short, and unpacking copies nothing.
 """
 
 from collections.abc import Mapping

@@ -22,6 +22,7 @@ from app.store.snapshots.taking import Snapshots
 from tpu.engine.catalog import Catalog
 from tpu.errors import EmbeddingError, NoRoom
 
+_MOST_PAUSE_SECONDS = 1.0
 _MOST_TIDY_SECONDS = 60.0
 _FORGETTING_SECONDS = 1.0
 _ROOM_AWAITED_SECONDS = 5.0
@@ -42,7 +43,7 @@ class Upkeep:
         interval: float,
         check_stop: Progress,
     ) -> None:
-        self.every_seconds = min(1.0, interval / 4)
+        self.every_seconds = min(_MOST_PAUSE_SECONDS, interval / 4)
         self.journal_created_at = time.time()
         self.listed: list[Snapshot] = []
         """As of the last run."""

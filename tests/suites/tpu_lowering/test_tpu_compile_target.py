@@ -20,7 +20,7 @@ def tpu_compile(tmp_path):
         shutil.copy(ROOT / file, tmp_path / file)
     copied_record = tmp_path / RECORD.relative_to(ROOT)
     copied_record.write_text("before")
-    python = f'exec {sys.executable} "$@" -p tests.support.tpu_stand_in'
+    python = f'exec {sys.executable} "$@" -p tests.suites.tpu_lowering.stand_in'
     for venv in ("311", "312"):
         for name, line in (("pip", "exit ${PIP_STATUS:-0}"), ("python", f"VENV={venv} {python}")):
             program = tmp_path / f".venv-tpu{venv}/bin" / name
