@@ -1,4 +1,4 @@
-"""What the HTTP side's own code buys: the server beside itself with one part left to libraries."""
+"""What hand-written code buys: the server with one part left to libraries."""
 
 import json
 import sys
@@ -10,17 +10,11 @@ from benchmarks.harness.data import random_rows
 from benchmarks.harness.load import mget_reply_bytes, replay, wrk
 from benchmarks.harness.report import in_turns, row, timed
 
-_WITHOUT = {
-    "the shortcut": "app.api.connections.shortcut.Shortcut.read_head = lambda *_: None",
-    "templates": "app.api.reads.templates.shelves.Shelves.learn = lambda *_: None",
-    "scans": "app.api.bodies.decoding.WHOLE_BYTES = app.api.bodies.encodings.PIECE_BYTES = 1 << 40",
-    "keys read in place": "app.api.bodies.arrays.keys_in_place = lambda *_: None",
-}
-
 
 def server_without(part, **options):
-    code = f"import app.cli, app.server; {_WITHOUT[part]}; app.cli.main()"
-    return servers.embed_server(command=[sys.executable, "-c", code], **options)
+    return servers.embed_server(
+        command=[sys.executable, "-m", "benchmarks.without", part], **options
+    )
 
 
 def rates():
@@ -35,7 +29,7 @@ def rates():
             ("1 key", lookups.lookups(1), partial(lookups.single_gets, redis.port), ">= 0.55x"),
             ("100 keys", lookups.lookups(100), lookups.rate_of(replay, redis.port, mgets), ">= 4x"),
         )
-        for part in ("the shortcut", "templates"):
+        for part in ("the shortcut", "templates", "own counters"):
             with server_without(part) as server:
                 lookups.load_numbers(server, rows)
                 for work, ours, theirs, target in cases:
@@ -49,6 +43,12 @@ def waits():
         with stalls.probing(server, "Without scans, beside the refused bodies"):
             for heavy in stalls.refused_bodies():
                 stalls.send(server, heavy._replace(status=4))
+    with server_without("own packing", pinned=False) as server:
+        server.call("PUT", "/v1/engines/heavy", {"tables": stalls.TABLES})
+        heavy = next(one for one in stalls.accepted_bodies() if "450k" in one.name)
+        for _ in range(3):
+            with stalls.probing(server, "Without own packing, beside 450k rows"):
+                stalls.send(server, heavy)
 
 
 def long_key():
