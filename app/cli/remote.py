@@ -10,8 +10,16 @@ from typing import Any, NamedTuple
 
 import click
 
-from app.cli.client import Client, ClientError, ConnectionFailed, Refused, TimedOut, Unauthenticated
-from app.cli.client.core import DEFAULT_URL
+from app.cli.client import (
+    Client,
+    ClientError,
+    ConnectionFailed,
+    Refused,
+    TimedOut,
+    Unauthenticated,
+    Untrusted,
+)
+from app.cli.client.endpoint import DEFAULT_URL
 from app.cli.output import Output, printable
 
 _FLAGS = (
@@ -57,7 +65,7 @@ def _hint(error: Exception) -> str | None:
     match error:
         case TimedOut():
             return None  # A server is there, so starting one would not help.
-        case ConnectionFailed() if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        case Untrusted():
             return (
                 "Use a host name that its certificate has, "
                 "and give a private authority in SSL_CERT_FILE."

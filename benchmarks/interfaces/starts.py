@@ -27,9 +27,9 @@ def commands(url, folder):
     file = folder / "rows.npy"
     for arguments, needed in (
         (["--help"], "click"),
-        (["ls", "--url", url], "click, httpx"),
-        (["lookup", "--url", url, "e/t", 7], "click, httpx, numpy"),
-        (["import", "--url", url, "--mode", "replace", file, "e/u"], "click, httpx"),
+        (["ls", "--url", url], "click, pycurl"),
+        (["lookup", "--url", url, "e/t", 7], "click, pycurl, numpy"),
+        (["import", "--url", url, "--mode", "replace", file, "e/u"], "click, pycurl"),
     ):
         sides = partial(python, "-m", "app", *arguments), partial(python, "-c", f"import {needed}")
         compare(f"tpu-embed {arguments[0]}", *sides, f"import {needed}")

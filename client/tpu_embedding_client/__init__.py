@@ -18,6 +18,7 @@ from .errors import (
     Unauthenticated,
     Unavailable,
     UnexpectedReply,
+    Untrusted,
 )
 from .features import Feature
 from .many_tables import TableImport
@@ -82,6 +83,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "UnexpectedReply",
+    "Untrusted",
     "Updated",
     "Versioned",
 ]

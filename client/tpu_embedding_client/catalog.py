@@ -10,7 +10,7 @@ from .core import Core, engine_path, segment
 from .features import without_none
 from .options import TablePatch, TableSpec
 from .replies import AliasMoved, Engine, Engines, Node, Probe, Versioned
-from .steps import Send, Steps, method
+from .steps import Steps, method
 
 
 class CatalogMethods(Core):
@@ -107,11 +107,11 @@ class CatalogMethods(Core):
     @method
     def metrics(self) -> Steps[str]:
         """Prometheus text."""
-        send = Send(self._request("GET", "/metrics"))
-        return (yield from self._retried(partial(self._attempt, send))).body.decode()
+        request = self._request("GET", "/metrics")
+        return (yield from self._retried(partial(self._attempt, request))).body.decode()
 
     def _probe(self, target: str) -> Steps[Probe]:
-        received = yield from self._exchange(Send(self._request("GET", target)))
+        received = yield self._request("GET", target)
         passed = received.status == 200
         try:
             probe = msgspec.json.decode(received.body, type=Probe)

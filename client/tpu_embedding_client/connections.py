@@ -1,116 +1,190 @@
-"""`Client`'s connections: one for each call in progress, kept for reuse.
+"""The two ways to wait for libcurl, which has the sockets, TLS, proxies and HTTP."""
 
-httpx's own take several times as long over a small lookup as the server does. And threads that
-share its pool can close each other's connections, and Ctrl-C can leave its lock held.
-"""
-
+import asyncio
+import ctypes
 import os
-import socket
+import selectors
+import sys
+import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from threading import Event
+from weakref import WeakSet
 
-from .steps import Address, Received, Send
-from .wire import LAST_CHUNK, Replies, Rest, chunk_of, failure, start_of
+import pycurl
 
-_BUFFER_BYTES = 256 << 10
+from .endpoint import Endpoint
+from .errors import TimedOut
+from .steps import Received, Request
+from .transfer import Transfer
+
+_MOST_ASYNC_CALLS = 100
+_SELECTABLE_FILES = 1024
+_POLL_SECONDS = 0.001
+
+_socket_owners: WeakSet[object] = WeakSet()
+
+
+def _leave_sockets_to_parent() -> None:
+    """Freeing them, even at exit, would end the parent's TLS sessions and read its replies."""
+    for owner in _socket_owners:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_sockets_to_parent)
 
 
 class Connections:
-    """Reuses a connection only after a reply read to its end. `deque` makes it safe for threads."""
+    """`Client`'s: one for each call in progress. `deque` makes it safe for threads."""
 
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
         self._idle: deque[_Connection] = deque()
-        self._pid = os.getpid()
 
-    def exchange(self, send: Send) -> Received:
-        connection = self._rested() or _Connection(self._address, send.request.timeout)
+    def exchange(self, request: Request, abandoned: Event | None = None) -> Received:
+        connection = self._rested() or _Connection(self._endpoint)
         try:
-            received = connection.exchange(send)
+            received = connection.exchange(request, abandoned)
         except BaseException:
             connection.close()
             raise
-        if connection.is_reusable:
-            connection.rest.begin()
-            self._idle.append(connection)
-        else:
-            connection.close()
+        self._idle.append(connection)
         return received
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        while connection := self._rested():
+            connection.close()
 
     def _rested(self) -> "_Connection | None":
-        if self._pid != os.getpid():
-            # After a fork these sockets are the parent's too, and each would read the other's rows.
-            self.close()
-            self._pid = os.getpid()
-        try:
-            while not (connection := self._idle.pop()).rest.was_quiet():
-                connection.close()
-        except IndexError:
-            return None
-        return connection
+        with suppress(IndexError):
+            while (connection := self._idle.pop()).pid != os.getpid():
+                pass  # It is the parent's, and each would read the other's rows.
+            return connection
+        return None
 
 
 class _Connection:
-    def __init__(self, address: Address, timeout: float | None) -> None:
-        try:
-            self._socket = _connect(address, timeout)
-        except (OSError, UnicodeError) as error:  # The second is for a name's empty label.
-            raise failure(error) from error
-        self._replies, self._buffer = Replies(), memoryview(bytearray(_BUFFER_BYTES))
-        self.rest, self.is_reusable = Rest(self._socket), False
+    """It runs libcurl a step at a time, since `Curl.perform` would not return for Ctrl-C."""
 
-    def exchange(self, send: Send) -> Received:
-        (request, sink), replies = send, self._replies
-        self._wait_at_most(request.timeout)
-        all_sent = self._send(start_of(request))
-        if all_sent and request.upload:
-            all_sent = all(map(self._send, map(chunk_of, request.upload))) and self._send(
-                LAST_CHUNK
-            )
-        self._wait_at_most(request.reply_timeout)
-        while not replies.is_whole:
-            try:
-                size = self._socket.recv_into(self._buffer)
-            except OSError as error:
-                raise failure(error) from error
-            replies.feed(self._buffer[:size])
-            if sink and replies.status == 200 and replies.pieces:
-                sink(replies.headers, replies.take_body())
-        self.is_reusable = all_sent and replies.keeps_alive
-        return replies.take()
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._transfer, self._multi, self.pid = Transfer(endpoint), pycurl.CurlMulti(), os.getpid()
+        _socket_owners.add(self._multi)
+
+    def exchange(self, request: Request, abandoned: Event | None) -> Received:
+        transfer, multi = self._transfer, self._multi
+        transfer.begin(request, abandoned)
+        multi.add_handle(transfer.handle)
+        while multi.perform()[1]:
+            if abandoned and abandoned.is_set():
+                raise asyncio.CancelledError
+            transfer.feed_sink()
+            if not self._wait():
+                transfer.check_patience()
+        for _, code, message in multi.info_read()[2]:
+            raise transfer.failure(code, message)
+        multi.remove_handle(transfer.handle)
+        return transfer.end()
 
     def close(self) -> None:
-        self._socket.close()
+        self._transfer.handle.close()
+        self._multi.close()
 
-    def _wait_at_most(self, seconds: float | None) -> None:
-        if seconds != self._socket.gettimeout():
-            self._socket.settimeout(seconds)
-
-    def _send(self, data: bytes) -> bool:
-        """False if the server has hung up, perhaps after a refusal that can still be read."""
-        left = memoryview(data)
-        try:
-            while left:  # `sendall` would time the whole, and not each wait.
-                left = left[self._socket.send(left) :]
-        except TimeoutError as error:
-            raise failure(error) from error
-        except OSError:
+    def _wait(self) -> bool:
+        """Whether the socket became ready, before libcurl's next timer or the next tick."""
+        transfer, due_ms = self._transfer, self._multi.timeout()
+        seconds = transfer.tick if due_ms < 0 else min(transfer.tick, due_ms / 1000)
+        socket = transfer.handle.getinfo(pycurl.ACTIVESOCKET)
+        if 0 <= socket < _SELECTABLE_FILES:
+            return self._multi.select(seconds) > 0
+        # pycurl cannot watch a socket with a higher number, and one that connects may have such.
+        if socket < 0:
+            time.sleep(_POLL_SECONDS)
             return False
-        return True
+        with selectors.DefaultSelector() as selector:
+            selector.register(socket, selectors.EVENT_READ)
+            return bool(selector.select(seconds if transfer.is_sent else _POLL_SECONDS))
 
 
-def _connect(address: Address, timeout: float | None) -> socket.socket:
-    plain = socket.create_connection((address.host, address.port), timeout)
-    try:
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return (
-            address.tls.wrap_socket(plain, server_hostname=address.host) if address.tls else plain
-        )
-    except BaseException:
-        plain.close()
-        raise
+class AsyncConnections:
+    """`AsyncClient`'s. Calls take turns: a program can have far more tasks than files."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._blocking = endpoint, Connections(endpoint)
+        self._multi: pycurl.AsyncCurlMulti | None = None
+        self._idle: list[Transfer] = []
+        self._turns = asyncio.Semaphore(_MOST_ASYNC_CALLS)
+        self._calls, self._is_closed = 0, False
+
+    async def exchange(self, request: Request) -> Received:
+        await self._take_turn(request.timeout)
+        self._calls += 1
+        try:
+            # Files block, and Windows's usual event loop cannot watch libcurl's sockets.
+            if request.upload or request.sink or sys.platform == "win32":
+                return await self._on_a_thread(request)
+            return await self._on_the_loop(request)
+        finally:
+            self._calls -= 1
+            self._turns.release()
+            if self._is_closed:
+                await self.aclose()
+
+    async def aclose(self) -> None:
+        """With calls in progress, the last one to end closes the connections."""
+        self._is_closed = True
+        self._blocking.close()
+        if (multi := self._multi) and not self._calls:
+            self._multi = None
+            await multi.aclose()
+
+    async def _take_turn(self, timeout: float | None) -> None:
+        if not self._turns.locked():  # A timer would cost a twentieth of a small call.
+            await self._turns.acquire()
+            return
+        try:
+            async with asyncio.timeout(timeout):
+                await self._turns.acquire()
+        except TimeoutError:
+            url = self._endpoint.url
+            raise TimedOut(f"This client's other calls to {url} hold every connection.") from None
+
+    async def _on_the_loop(self, request: Request) -> Received:
+        def watch() -> None:
+            nonlocal timer
+            if not done.done():
+                try:
+                    transfer.check_patience()
+                except TimedOut as error:
+                    done.set_exception(error)
+                timer = loop.call_later(transfer.tick, watch)
+
+        if not self._multi:
+            self._multi = pycurl.AsyncCurlMulti()
+            self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_ASYNC_CALLS)
+            _socket_owners.add(self._multi)
+        transfer = self._idle.pop() if self._idle else Transfer(self._endpoint)
+        transfer.begin(request)
+        done, loop = self._multi.add_handle(transfer.handle), asyncio.get_running_loop()
+        timer = loop.call_later(transfer.tick, watch)
+        try:
+            await done
+        except pycurl.error as error:
+            raise transfer.failure(*error.args) from None  # type: ignore[arg-type]
+        finally:
+            timer.cancel()
+        received = transfer.end()
+        self._idle.append(transfer)
+        return received
+
+    async def _on_a_thread(self, request: Request) -> Received:
+        """One of its own, since long imports could take all of the loop's."""
+        thread, abandoned = ThreadPoolExecutor(1, "embedding-transfer"), Event()
+        try:
+            done = thread.submit(copy_context().run, self._blocking.exchange, request, abandoned)
+            return await asyncio.wrap_future(done)
+        finally:
+            abandoned.set()
+            thread.shutdown(wait=False)

@@ -1,31 +1,29 @@
-"""One call to the server: its address, key, encoding, retries and errors."""
+"""One call to the server: its key, encoding, retries and errors."""
 
 import os
 import random
-import ssl
 import threading
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-import httpx
 import msgspec
 import numpy as np
 
-from .errors import BY_STATUS, ClientError, ConnectionFailed, Refused, TimedOut, UnexpectedReply
-from .files import Upload
+from .endpoint import DEFAULT_URL, Endpoint
+from .errors import BY_STATUS, ClientError, ConnectionFailed, Refused, UnexpectedReply
+from .files import PathLike, Upload
 from .replies import Fault, Versioned
-from .steps import Received, Request, Send, Sleep, Steps
+from .steps import Received, Request, Sleep, Steps
 
 Reply = TypeVar("Reply")
 
-DEFAULT_URL = "http://127.0.0.1:8080"
-_MSGPACK = b"application/msgpack"
+_MSGPACK = "application/msgpack"
 _RETRIED_STATUSES = {408, 429, 500, 502, 503, 504}
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10.0
 _LONGEST_RETRY_AFTER_SECONDS = 60.0
@@ -35,27 +33,49 @@ class _ErrorBody(msgspec.Struct):
     error: Fault
 
 
-class Core:
+class Core(ABC):
     def __init__(
         self,
-        url: str | None,
-        key: str | None,
-        timeout: float | None,
-        long_timeout: float | None,
-        retries: int,
-        read_your_writes: bool,
+        url: str | None = None,
+        *,
+        key: str | None = None,
+        timeout: float | None = 30.0,
+        long_timeout: float | None = None,
+        retries: int = 4,
+        read_your_writes: bool = True,
+        verify: PathLike | bool = True,
+        cert: PathLike | None = None,
+        proxy: str | None = None,
     ) -> None:
-        self.url = _checked_url(url if url is not None else os.getenv("EMBED_URL") or DEFAULT_URL)
+        """
+        Args:
+            url: Defaults to `EMBED_URL`, then to port 8080 of this machine.
+            key: The bearer token. Defaults to `EMBED_KEY`.
+            timeout: Seconds that an attempt may wait for a connection, to send, or for more of
+                a reply.
+            long_timeout: The wait for more of a reply to an import, export, snapshot or restore.
+            retries: Further attempts after a failure that may pass.
+            read_your_writes: Whether lookups and searches wait for this client's last write.
+            verify: A file or folder of the authorities to trust, or whether to check at all.
+            cert: A PEM file with this client's certificate and its key, if a gateway asks for one.
+            proxy: Its URL, or "" for none. Defaults to the environment's, as for curl.
+        """
+        url = url if url is not None else os.getenv("EMBED_URL") or DEFAULT_URL
+        endpoint = Endpoint.of(url, proxy, verify, cert)
+        self.url = endpoint.url
         self.min_version = 0
         """Lookups and searches wait for this version. Each write raises it."""
         self._read_your_writes, self._version_lock = read_your_writes, threading.Lock()
         self._retries = retries
         self._timeout, self._long_timeout = timeout, long_timeout
-        parsed = httpx.URL(self.url)
-        self._prefix = parsed.raw_path.rstrip(b"/")
-        self._headers = [(b"host", parsed.netloc), (b"accept", _MSGPACK)]
+        # libcurl would ask for a 100 before a large body, and wait a second if a proxy sent none.
+        self._headers = [f"Accept: {_MSGPACK}", "Expect:"]
         if key := (os.getenv("EMBED_KEY", "") if key is None else key).strip():
-            self._headers.append((b"authorization", b"Bearer " + _header_value(key, "The key")))
+            self._headers.append(f"Authorization: Bearer {_header_value(key, 'The key')}")
+        self._open(endpoint)
+
+    @abstractmethod
+    def _open(self, endpoint: Endpoint) -> None: ...
 
     def _request(
         self,
@@ -64,38 +84,27 @@ class Core:
         body: object = None,
         *,
         query: Mapping[str, object] | None = None,
-        headers: Mapping[bytes, bytes] | None = None,
         upload: Upload | None = None,
         long: bool = False,
     ) -> Request:
-        sent = self._headers + list(headers.items() if headers else ())
+        url = f"{self.url}{target}?{urlencode(query)}" if query else self.url + target
+        headers = [*self._headers, f"Content-Type: {upload.content_type if upload else _MSGPACK}"]
         content = b"" if body is None else encode(body)
-        if upload is None:
-            sent += (b"content-type", _MSGPACK), (b"content-length", b"%d" % len(content))
-        else:
-            sent += (
-                (b"content-type", upload.content_type),
-                (b"transfer-encoding", b"chunked"),
-            )
-        path = self._prefix + (f"{target}?{urlencode(query)}" if query else target).encode()
         reply_timeout = self._long_timeout if long else self._timeout
-        return Request(verb.encode(), path, sent, content, upload, self._timeout, reply_timeout)
+        return Request(verb, url, headers, content, upload, self._timeout, reply_timeout)
 
     def _ask(self, kind: type[Reply], request: Request) -> Steps[Reply]:
-        received = yield from self._retried(partial(self._attempt, Send(request)))
+        received = yield from self._retried(
+            partial(self._attempt, request), lambda: not request.upload or request.upload.repeatable
+        )
         return self._decoded(kind, received.body)
 
-    def _write(
-        self, kind: type[Reply], request: Request, key: str | None, *, repeatable: bool = True
-    ) -> Steps[Reply]:
+    def _write(self, kind: type[Reply], request: Request, key: str | None) -> Steps[Reply]:
         """Every attempt carries the same idempotency key, so the write applies at most once."""
         key = uuid.uuid4().hex if key is None else key
-        request.headers.append((b"idempotency-key", _header_value(key, "An idempotency key")))
+        request.headers.append(f"Idempotency-Key: {_header_value(key, 'An idempotency key')}")
         try:
-            if repeatable:
-                reply = yield from self._ask(kind, request)
-            else:
-                reply = self._decoded(kind, (yield from self._attempt(Send(request))).body)
+            reply = yield from self._ask(kind, request)
         except ClientError as error:
             error.idempotency_key = key
             raise
@@ -107,40 +116,26 @@ class Core:
             with self._version_lock:
                 self.min_version = max(self.min_version, reply.version)
 
-    def _retried(self, attempt: Callable[[], Steps[Reply]]) -> Steps[Reply]:
+    def _retried(
+        self, attempt: Callable[[], Steps[Reply]], may_repeat: Callable[[], bool] = lambda: True
+    ) -> Steps[Reply]:
         pause = _FIRST_PAUSE_SECONDS
         for _ in range(self._retries):
             try:
                 return (yield from attempt())
-            except ConnectionFailed:
-                asked = 0.0
-            except Refused as error:
-                asked = error.retry_after_seconds or 0.0
-                if error.status not in _RETRIED_STATUSES or asked > _LONGEST_RETRY_AFTER_SECONDS:
+            except (ConnectionFailed, Refused) as error:
+                asked = _pause_asked(error)
+                if asked is None or not may_repeat():
                     raise
             # The jitter comes on top, or all who were refused together would return together.
             yield Sleep(asked + pause * _jitter(0.5, 1.0))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         return (yield from attempt())
 
-    def _attempt(self, send: Send) -> Steps[Received]:
-        received = yield from self._exchange(send)
+    def _attempt(self, request: Request) -> Steps[Received]:
+        received: Received = yield request
         if not 200 <= received.status < 300:
             raise self._refusal(received)
-        return received
-
-    def _exchange(self, send: Send) -> Steps[Received]:
-        try:
-            received: Received = yield send
-        except httpx.PoolTimeout as error:
-            raise TimedOut(
-                f"This client's other calls to {self.url} hold every connection."
-            ) from error
-        except httpx.TimeoutException as error:
-            raise TimedOut(f"{self.url} did not answer in time.") from error
-        except (httpx.TransportError, ssl.SSLError) as error:  # Async httpx lets the second by.
-            cause = str(error) or type(error).__name__
-            raise ConnectionFailed(f"The connection to {self.url} failed: {cause}") from error
         return received
 
     def _refusal(self, received: Received) -> Refused:
@@ -150,7 +145,7 @@ class Core:
         except (msgspec.DecodeError, UnicodeError):
             text = received.body[:200].decode(errors="replace").strip()
             fault = Fault("", f"{self.url} answered {status}: {text!r}")
-        wait = _seconds_until(received.headers.get("retry-after", ""))
+        wait = _seconds_until(received.header("retry-after"))
         return BY_STATUS.get(status, Refused)(fault.message, fault.code, fault.field, status, wait)
 
     def _decoded(self, kind: type[Reply], body: bytes) -> Reply:
@@ -159,6 +154,11 @@ class Core:
         except (msgspec.DecodeError, UnicodeError) as error:
             raise self._unexpected(error) from error
         return reply
+
+    def _number_in(self, received: Received, header: str) -> int:
+        if not (text := received.header(header.lower())).isdecimal():
+            raise self._unexpected(f"the header {header} is missing")
+        return int(text)
 
     def _unexpected(self, cause: object) -> UnexpectedReply:
         return UnexpectedReply(f"{self.url} did not answer as an embedding server does: {cause}")
@@ -192,23 +192,20 @@ def encode(body: object) -> bytes:
         raise ValueError("A key or other integer does not fit in 64 bits.") from error
 
 
-def _checked_url(url: str) -> str:
-    with suppress(httpx.InvalidURL):
-        parsed = httpx.URL(url)
-        if parsed.userinfo:
-            raise ValueError("The URL may not hold a user or password. Pass the key on its own.")
-        # A port out of range would wrap round to another.
-        addressed = parsed.host and 0 <= (parsed.port or 0) < 1 << 16
-        if parsed.scheme in ("http", "https") and addressed and not set(url) & set("?#"):
-            return url.rstrip("/")
-    raise ValueError(f"{url!r} is not a server's URL, such as {DEFAULT_URL}.")
-
-
-def _header_value(text: str, what: str) -> bytes:
+def _header_value(text: str, what: str) -> str:
     """The message leaves out the text, which may be a secret."""
     if not (text and text.isascii() and text.isprintable() and text == text.strip()):
         raise ValueError(f"{what} must be printable ASCII, with no space at either end.")
-    return text.encode()
+    return text
+
+
+def _pause_asked(error: ConnectionFailed | Refused) -> float | None:
+    """`None` if the fault will not pass soon."""
+    if isinstance(error, ConnectionFailed):
+        return 0.0
+    asked = error.retry_after_seconds or 0.0
+    may_pass = error.status in _RETRIED_STATUSES and asked <= _LONGEST_RETRY_AFTER_SECONDS
+    return asked if may_pass else None
 
 
 def _seconds_until(retry_after: str) -> float | None:

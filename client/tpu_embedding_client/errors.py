@@ -16,6 +16,10 @@ class TimedOut(ConnectionFailed):
     """The server was silent for longer than the timeout."""
 
 
+class Untrusted(ConnectionFailed):
+    """The server's certificate is from an unknown authority, or for another name."""
+
+
 class UnexpectedReply(ClientError):
     """What answered does not speak this API."""
 

@@ -1,13 +1,13 @@
 """Local files on their way to and from the server, a piece at a time."""
 
-import asyncio
 import os
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO, Self, TypeAlias
 
-import httpx
+from .steps import Received
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int | None], None]
@@ -50,17 +50,15 @@ def is_hidden(name: str) -> bool:
     return name.startswith(("_", "."))
 
 
-class Upload(httpx.SyncByteStream, httpx.AsyncByteStream):
+class Upload(ABC):
     """A body that is read as it is sent. No piece of it is empty."""
 
-    content_type = b"application/octet-stream"
+    content_type = "application/octet-stream"
     is_gzip = False
     repeatable = True
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = iter(self)
-        while piece := await asyncio.to_thread(next, pieces, b""):
-            yield piece
+    @abstractmethod
+    def __iter__(self) -> Iterator[bytes]: ...
 
 
 class FileUpload(Upload):
@@ -114,10 +112,10 @@ class Download:
         self._progress = progress
         self.size = 0
 
-    def write(self, headers: Mapping[str, str], piece: bytes) -> None:
-        self.size += self._file.write(piece)
+    def write(self, piece: Received) -> None:
+        self.size += self._file.write(piece.body)
         if self._progress:
-            self._progress(self.size, int(headers.get("content-length", 0)) or None)
+            self._progress(self.size, int(piece.header("content-length") or 0) or None)
 
     def keep(self) -> None:
         self._file.flush()

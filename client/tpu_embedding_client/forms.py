@@ -17,7 +17,7 @@ class Form(Upload):
 
     def __init__(self, opened: ExitStack, progress: Progress | None) -> None:
         self._boundary = uuid.uuid4().hex.encode()
-        self.content_type = b"multipart/form-data; boundary=" + self._boundary
+        self.content_type = f"multipart/form-data; boundary={self._boundary.decode()}"
         self.request: object = None
         self.size = 0
         self._opened, self._progress = opened, progress

@@ -15,7 +15,7 @@ from .features import without_none
 from .files import Download, FileUpload, PathLike, Progress, Upload, format_of
 from .options import ImportOptions
 from .replies import Engine, Exported, Imported, Operation, Pending, Snapshot, Versioned
-from .steps import Block, Request, Send, Sleep, Steps, method
+from .steps import Block, Request, Sleep, Steps, method
 
 Reply = TypeVar("Reply")
 
@@ -195,21 +195,18 @@ class LongWorkMethods(Core):
         query: dict[str, object] | None = None,
         upload: Upload | None = None,
     ) -> Steps[Reply]:
-        headers = {b"prefer": b"respond-async"} if kind is Accepted else {}
+        request = self._request("POST", target, body, query=query, upload=upload, long=True)
+        if kind is Accepted:
+            request.headers.append("Prefer: respond-async")
         if upload and upload.is_gzip:
-            headers[b"content-encoding"] = b"gzip"
-        request = self._request(
-            "POST", target, body, query=query, headers=headers, upload=upload, long=True
-        )
-        return self._write(kind, request, key, repeatable=upload is None or upload.repeatable)
+            request.headers.append("Content-Encoding: gzip")
+        return self._write(kind, request, key)
 
     def _download(
         self, request: Request, path: PathLike, progress: Progress | None
     ) -> Steps[Exported]:
         with Download(path, progress) as download:
-            received = yield from self._attempt(Send(request, download.write))
-            version = received.headers.get("embed-version", "")
-            if not version.isdecimal():
-                raise self._unexpected("the header Embed-Version is missing")
+            received = yield from self._attempt(request._replace(sink=download.write))
+            version = self._number_in(received, "Embed-Version")
             yield Block(download.keep)
-        return Exported(int(version), download.size)
+        return Exported(version, download.size)

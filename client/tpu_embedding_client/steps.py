@@ -4,8 +4,7 @@ A method is a generator that does no waiting of its own. It yields a step, and i
 result or thrown its error. `Client` takes each step by blocking, and `AsyncClient` by awaiting.
 """
 
-import ssl
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Callable, Coroutine, Generator
 from functools import wraps
 from types import MethodType
 from typing import (
@@ -28,37 +27,37 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-    tls: ssl.SSLContext | None
+class Received(NamedTuple):
+    status: int
+    head: list[bytes]
+    """Its lines, after those of any interim reply. Most calls never read them."""
+    body: bytes
+
+    def header(self, name: str) -> str:
+        """By its name in lower case. Empty if there is none."""
+        for line in reversed(self.head):
+            if line.startswith(b"HTTP/"):
+                break
+            found, _, value = line.decode("latin-1").partition(":")
+            if found.lower() == name:
+                return value.strip()
+        return ""
 
 
 class Request(NamedTuple):
-    verb: bytes
-    target: bytes
-    headers: list[tuple[bytes, bytes]]
+    """Gives a `Received`, or throws `ConnectionFailed`."""
+
+    verb: str
+    url: str
+    headers: list[str]
     content: bytes
     upload: "Upload | None"
     """In place of `content`."""
     timeout: float | None
     """For a connection, and for each wait to send."""
     reply_timeout: float | None
-
-
-class Send(NamedTuple):
-    """Gives a `Received`."""
-
-    request: Request
-    sink: Callable[[Mapping[str, str], bytes], None] | None = None
+    sink: Callable[[Received], None] | None = None
     """Takes the body of a 200 piece by piece, and may block."""
-
-
-class Received(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    """By their names in lower case."""
-    body: bytes
 
 
 class Sleep(NamedTuple):
@@ -71,7 +70,7 @@ class Block(NamedTuple):
     work: Callable[[], object]
 
 
-Step: TypeAlias = Send | Sleep | Block
+Step: TypeAlias = Request | Sleep | Block
 Steps: TypeAlias = Generator[Step, Any, Result]
 
 

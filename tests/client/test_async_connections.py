@@ -98,7 +98,7 @@ def test_a_call_that_outlives_its_client_closes_its_connection():
 
 def test_the_wait_for_a_connection_times_out_and_says_so():
     async def check():
-        async with connected(timeout=2) as (client, peer):
+        async with connected(timeout=1) as (client, peer):
             peer.barrier = asyncio.Barrier(MOST_CONNECTIONS + 1)
             # A snapshot waits for its reply without limit.
             held = [asyncio.create_task(client.take_snapshot()) for _ in range(MOST_CONNECTIONS)]
@@ -151,25 +151,3 @@ def test_a_call_cancelled_while_it_connects_leaves_no_socket(run):
             run(check(listener.getsockname()[1]))
     finally:
         gc.enable()
-
-
-@pytest.mark.parametrize("loop", [asyncio.SelectorEventLoop, uvloop.Loop])
-def test_a_silent_address_does_not_hide_a_names_others(loop, server):
-    working = ("127.0.0.1", int(server.url.rpartition(":")[2]))
-
-    class Resolving(loop):
-        async def getaddrinfo(self, host, port, **_):
-            addresses = [full.getsockname(), working] if host == "localhost" else [(host, port)]
-            return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", one) for one in addresses]
-
-    async def check():
-        url = f"http://localhost:{full.getsockname()[1]}"
-        async with AsyncClient(url, retries=0, timeout=5) as client:
-            assert await client.live()
-
-    with (
-        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
-        socket.create_connection(full.getsockname()),
-        asyncio.Runner(loop_factory=Resolving) as runner,
-    ):
-        runner.run(check())

@@ -1,6 +1,8 @@
 """What a balancer, other threads or Ctrl-C may do to a connection, over real sockets."""
 
-import gc
+import os
+import resource
+import signal
 import socket
 import sys
 import threading
@@ -32,32 +34,6 @@ BROKEN = {
     "not HTTP": b"-ERR not HTTP\r\n\r\n",
     "upgrade": b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
 }
-
-
-@pytest.fixture
-def scripted(connect):
-    """Takes a list of replies for each connection, which is then closed. Nothing is retried."""
-    hung_up = threading.Semaphore(0)
-
-    def play(script):
-        for replies in script:
-            connection, _ = listener.accept()
-            with connection, connection.makefile("rb") as requests:
-                for reply in replies:
-                    while requests.readline().strip():
-                        pass
-                    connection.sendall(reply)
-            hung_up.release()
-
-    def start(*script):
-        played.append(pool.submit(play, script))
-        return connect(f"http://127.0.0.1:{listener.getsockname()[1]}", retries=0), hung_up
-
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
-        listener.settimeout(60)
-        played = []
-        yield start
-        played[0].result()
 
 
 def test_a_connection_is_reused_until_the_other_end_closes_it(scripted):
@@ -122,12 +98,58 @@ def test_no_call_waits_for_another_calls_connection():
         assert [reply.result() for reply in replies] == ["ok"] * calls
 
 
+def test_a_kept_connection_that_closes_unanswered_is_replaced_at_once(scripted):
+    client, _ = scripted([PLAIN, b""], [PLAIN])
+    assert [client.metrics() for _ in range(2)] == ["ok"] * 2
+
+
+def test_a_silent_address_does_not_hide_a_names_others(connect, server):
+    try:
+        full = socket.create_server(("::1", server.port), family=socket.AF_INET6, backlog=0)
+    except OSError:
+        pytest.skip("This machine has no IPv6 loopback.")
+    with full, socket.create_connection(("::1", server.port)):
+        assert connect(f"http://localhost:{server.port}", retries=0).live()
+
+
+def test_a_process_with_many_open_files(connect, server, engine, tmp_path):
+    """`select` cannot watch a socket from number 1,024 up."""
+    limits, rows = resource.getrlimit(resource.RLIMIT_NOFILE), np.ones((500_000, 2), np.float32)
+    np.save(tmp_path / "in.npy", rows)
+    with ExitStack() as held:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+        held.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1024):
+            held.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        late = connect(server.url, retries=0)
+        late.import_table(engine, "t", tmp_path / "in.npy", placement="host")
+        assert (late.lookup(engine, "t", np.arange(50_000)) == 1).all()
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, LookupError])
+def test_a_signal_ends_a_wait_that_has_no_limit(raised):
+    def handler(*_):
+        raise raised
+
+    def interrupt():
+        connection = held.enter_context(listener.accept()[0])
+        connection.recv(4096)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as held:
+        held.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, handler))
+        held.enter_context(ThreadPoolExecutor(1)).submit(interrupt)
+        client = held.enter_context(Client(f"http://127.0.0.1:{listener.getsockname()[1]}"))
+        with pytest.raises(raised):
+            client.take_snapshot()
+
+
 def interrupted_at(call, line):
     """Whether Ctrl-C came, at the `line`-th line of the connections' code that the call ran."""
     lines = count()
 
     def trace(frame, event, _):
-        if not frame.f_globals["__name__"].endswith((".wire", ".connections")):
+        if not frame.f_globals["__name__"].endswith((".transfer", ".connections")):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
@@ -144,34 +166,10 @@ def interrupted_at(call, line):
     return False
 
 
-# The interrupted call's socket may be left to the garbage collector.
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_the_call_after_an_interrupted_one_works(small_bodies):
     with Client(small_bodies.url, retries=0, timeout=5) as client:
         version, line = client.node().version, 0
         while interrupted_at(client.node, line):
             assert client.node().version == version
             line += 1
-    gc.collect()
-    assert line > 50
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_ctrl_c_is_not_taken_for_an_error_that_the_caller_is_handling(small_bodies):
-    with Client(small_bodies.url, retries=0, timeout=5) as client:
-        line = 0
-        try:
-            raise LookupError
-        except LookupError:
-            while interrupted_at(client.node, line):
-                line += 1
-    gc.collect()
-    assert line > 50
-
-
-def test_what_follows_a_reply_raises_no_error_that_the_caller_is_handling(scripted):
-    client, _ = scripted([PLAIN + PLAIN])
-    try:
-        raise LookupError
-    except LookupError:
-        assert client.metrics() == "ok"
+    assert line > 30

@@ -4,7 +4,6 @@ import asyncio
 import io
 import pickle
 import socket
-import ssl
 import time
 from email.utils import formatdate
 
@@ -115,21 +114,20 @@ def test_an_import_is_applied_once_when_its_reply_is_lost(connect, server, name,
     assert client.import_table(name, "t", file, format="word2vec", placement="host").rows == 1
 
 
-def test_each_attempt_sends_the_whole_file_and_a_pipe_gets_one_attempt():
+def test_each_attempt_sends_the_whole_file_and_a_pipe_gets_one_attempt(connect):
     class Pipe(io.BytesIO):
         def seekable(self):
             return False
 
-    class Refusing(httpx.BaseTransport):
-        def handle_request(self, request):
-            bodies.append(b"".join(request.stream))
-            return refusal(503)
+    def refuse(request):
+        bodies.append(request.content)
+        return refusal(503)
 
     for kind, attempts in ((io.BytesIO, 2), (Pipe, 1)):
         bodies, file = [], kind(b"#rows")
         file.read(1)
         with pytest.raises(Unavailable):
-            Client(MOCK, transport=Refusing(), retries=1).import_table("e", "t", file, format="csv")
+            connect(MOCK, refuse, retries=1).import_table("e", "t", file, format="csv")
         assert bodies == [b"rows"] * attempts
 
 
@@ -192,23 +190,10 @@ def test_answers_from_something_else(connect, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-class CutShort(httpx.SyncByteStream, httpx.AsyncByteStream):
-    def __iter__(self):
-        yield b"half of a long file"
-        raise httpx.RemoteProtocolError("closed early")
-
-    async def __aiter__(self):
-        for piece in self:
-            yield piece
-
-
-def test_an_export_that_is_cut_short_starts_again_or_leaves_nothing(connect, tmp_path):
-    streams, path = [CutShort(), CutShort(), CutShort(), httpx.ByteStream(b"whole")], tmp_path / "a"
-
-    def handle(_):
-        return httpx.Response(200, stream=streams.pop(0), headers={"embed-version": "3"})
-
-    client = connect(MOCK, handle, retries=1)
+def test_an_export_that_is_cut_short_starts_again_or_leaves_nothing(scripted, tmp_path):
+    whole = b"HTTP/1.1 200 OK\r\nEmbed-Version: 3\r\nContent-Length: 5\r\n\r\nwhole"
+    client, _ = scripted(*[[whole[:-1]]] * 3, [whole], retries=1)
+    path = tmp_path / "a"
     with pytest.raises(ConnectionFailed):
         client.export_table("e", "t", path, format="npy")
     assert not list(tmp_path.iterdir())
@@ -217,24 +202,26 @@ def test_an_export_that_is_cut_short_starts_again_or_leaves_nothing(connect, tmp
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"whole")
 
 
-def test_a_cancelled_export_leaves_nothing(tmp_path):
-    async def cancel():
-        asked = asyncio.Event()
+@pytest.mark.parametrize("work", ["export", "import"])
+def test_a_cancelled_transfer_hangs_up_and_leaves_nothing(tmp_path, work):
+    async def cancel(listener):
+        async with AsyncClient(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+            task = asyncio.create_task(
+                client.export_table("e", "t", tmp_path / "a.npy")
+                if work == "export"
+                else client.import_table("e", "t", io.BytesIO(bytes(32 << 20)), format="csv")
+            )
+            connection, _ = await asyncio.to_thread(listener.accept)
+            assert len(list(tmp_path.iterdir())) == (work == "export")
+            task.cancel()
+            with connection, connection.makefile("rb") as sent:
+                with pytest.raises(asyncio.CancelledError):
+                    await task
+                assert not sent.read().endswith(b"\r\n0\r\n\r\n")
 
-        async def hang(_):
-            asked.set()
-            await asyncio.Event().wait()
-
-        client = AsyncClient(MOCK, transport=httpx.MockTransport(hang))
-        task = asyncio.create_task(client.export_table("e", "t", tmp_path / "a.npy"))
-        await asked.wait()
-        assert list(tmp_path.iterdir())
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
-        assert not list(tmp_path.iterdir())
-
-    asyncio.run(cancel())
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asyncio.run(cancel(listener))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_server_that_is_absent_or_silent(connect):
@@ -250,12 +237,18 @@ def test_a_server_that_is_absent_or_silent(connect):
                 call()
 
 
-def test_a_tls_fault_is_a_failed_connection(connect, pauses):
-    def garble(_):
-        raise ssl.SSLError("bad record mac")
+def test_long_work_waits_without_limit_only_for_its_reply(connect):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf:
+        client = connect(f"http://127.0.0.1:{deaf.getsockname()[1]}", timeout=0.05, retries=0)
+        with pytest.raises(TimedOut):  # While it sends.
+            client.import_table("e", "t", io.BytesIO(bytes(32 << 20)), format="csv")
+        with pytest.raises(TimedOut):  # While it connects, since the first one fills the backlog.
+            client.take_snapshot()
 
-    with pytest.raises(ConnectionFailed, match="bad record mac") as failed:
-        connect(MOCK, garble, retries=2).delete("e", "t", [1])
+
+def test_a_tls_fault_is_a_failed_connection(connect, server, pauses):
+    with pytest.raises(ConnectionFailed, match=r"TLS|SSL") as failed:
+        connect(server.url.replace("http", "https"), retries=2).delete("e", "t", [1])
     assert failed.value.idempotency_key
     assert len(pauses) == 2
 

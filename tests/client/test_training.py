@@ -72,8 +72,10 @@ def test_a_pull_is_stepped_once_however_often_it_is_pushed(server, engine, fault
         tables = ServerTables(client, engine)
         pulled = tables.pull({"int64": [7]})
         relay.on_next(b"/update", fault)
+        relay.refusing = True  # Or the call would go on at once, on a new connection.
         with pytest.raises(ConnectionFailed):
             tables.push(pulled, {"int64": ONE})
+        relay.refusing = False
         assert tables.push(pulled, {"int64": ONE}) == tables.push(pulled, {"int64": ONE})
         with pytest.raises(Invalid) as refused:
             tables.push(pulled, {"int64": 2 * ONE})

@@ -3,6 +3,8 @@
 import asyncio
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +13,11 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import uvloop
-from tpu_embedding_client import AsyncClient, ConnectionFailed, TooLarge
+from tpu_embedding_client import AsyncClient, ConnectionFailed, TooLarge, Untrusted
 
 from tests.client.conftest import connect, pauses  # noqa: F401
 from tests.operations.sockets import SocketServer
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +27,7 @@ def url(tmp_path_factory, certificate):
 
 
 def test_files_and_rows_of_many_records(connect, url, certificate, tmp_path):  # noqa: F811
-    client = connect(url, verify=ssl.create_default_context(cafile=certificate), retries=0)
+    client = connect(url, verify=certificate, retries=0)
     rows = np.random.default_rng(0).random((40_000, 64), np.float32)
     np.save(tmp_path / "in.npy", rows)
     client.import_table("tls", "t", tmp_path / "in.npy", mode="replace", placement="host")
@@ -34,20 +37,58 @@ def test_files_and_rows_of_many_records(connect, url, certificate, tmp_path):  #
     assert (client.lookup("tls", "t", np.arange(len(rows))) == -rows).all()
 
 
-def test_an_unknown_authority_or_another_name_is_refused(connect, url, certificate):  # noqa: F811
-    trusting = ssl.create_default_context(cafile=certificate)
-    trusting.hostname_checks_common_name = False
-    for address, verify in ((url, True), (url.replace("127.0.0.1", "localhost"), trusting)):
-        with pytest.raises(ConnectionFailed, match="CERTIFICATE_VERIFY_FAILED"):
-            connect(address, verify=verify, retries=0).node()
+def test_only_a_known_authority_and_name_are_trusted(
+    connect,  # noqa: F811
+    url,
+    certificate,
+    tmp_path,
+    monkeypatch,
+):
+    for address, verify in ((url, True), (url.replace("127.0.0.1", "e.localhost"), certificate)):
+        client = connect(address, verify=verify, proxy="", retries=0)
+        with pytest.raises(Untrusted):
+            client.node()
+        with pytest.raises(Untrusted):
+            client.export_table("e", "t", tmp_path / "out.npy")
     assert connect(url, verify=False).ready()
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert connect(url).ready()
+    with pytest.raises(FileNotFoundError):
+        connect(url, verify=tmp_path / "absent.pem")
+
+
+def test_a_proxy_is_asked_for_a_tunnel(connect, url, certificate):  # noqa: F811
+    with Proxy() as proxy:
+        assert connect(url, verify=certificate, proxy=proxy.url, retries=0).ready()
+    assert proxy.asked == [f"CONNECT {url.removeprefix('https://')}"]
+
+
+@pytest.mark.parametrize("child", ["pass", "client.node()", "client.close()"])
+def test_a_forked_process_leaves_its_parents_session_alone(url, certificate, child):
+    script = f"""
+import os, sys
+from tpu_embedding_client import Client
+client = Client({url!r}, verify={str(certificate)!r}, proxy=sys.argv[1], retries=0)
+client.node()
+if not os.fork():
+    {child}
+    sys.exit()
+assert not os.wait()[1]
+client.node()
+"""
+    with Proxy() as proxy:
+        subprocess.run([sys.executable, "-c", script, proxy.url], check=True, timeout=120)
+    assert len(proxy.asked) == 1 + ("node" in child)
 
 
 @contextmanager
-def answering_once(certificate, answer):
+def answering_once(certificate, answer, asks_for_certificate=False):
     """Gives a URL. `answer` gets the connection after a request's head, and it is then closed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
+    if asks_for_certificate:
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(certificate)
 
     def serve():
         with context.wrap_socket(listener.accept()[0], server_side=True) as connection:
@@ -59,6 +100,14 @@ def answering_once(certificate, answer):
         served = pool.submit(serve)
         yield f"https://127.0.0.1:{listener.getsockname()[1]}"
         served.result()
+
+
+def test_a_gateway_is_shown_the_clients_certificate(connect, certificate):  # noqa: F811
+    def answer(connection):
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+
+    with answering_once(certificate, answer, asks_for_certificate=True) as url:
+        assert connect(url, verify=certificate, cert=certificate, retries=0).metrics() == "ok"
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])

@@ -23,9 +23,14 @@ def relayed(relay):
 
 
 def fail_a_step(module, relay, fault):
-    relay.on_next(b"/update", fault)
+    def fail(link):
+        relay.refusing = True  # Or the call would go on at once, on a new connection.
+        fault(link)
+
+    relay.on_next(b"/update", fail)
     with pytest.raises(ConnectionFailed, match="is kept"):
         module.step()
+    relay.refusing = False
 
 
 @pytest.mark.parametrize("fault", [lose_request, lose_reply])
