@@ -2,7 +2,7 @@
 
 import click
 
-from app.cli import catalog, local, rows, transfer
+from app.cli import catalog, inside, local, rows, snapshots, transfer
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -11,5 +11,6 @@ def main() -> None:
     """Embedding tables on TPU, GPU or CPU, with lookups and sparse updates over HTTP."""
 
 
-for _command in (*local.COMMANDS, *transfer.COMMANDS, *rows.COMMANDS, *catalog.COMMANDS):
-    main.add_command(_command)
+for _module in (local, transfer, rows, inside, catalog, snapshots):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

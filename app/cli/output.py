@@ -16,10 +16,10 @@ class Output:
     """Each method takes a result as JSON shows it, and then as people read it."""
 
     def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+        self.as_json = as_json
 
     def line(self, result: object, text: str) -> None:
-        click.echo(_json(result) if self._as_json else text)
+        click.echo(json_of(result) if self.as_json else text)
 
     def table(
         self,
@@ -28,8 +28,8 @@ class Output:
         rows: Iterable[Sequence[object]],
         footing: str = "",
     ) -> None:
-        if self._as_json:
-            click.echo(_json(result))
+        if self.as_json:
+            click.echo(json_of(result))
             return
         cells = [headings, *([printable(str(cell)) for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -74,5 +74,5 @@ def progress_bar(label: str) -> Iterator[Progress]:
         yield report
 
 
-def _json(result: object) -> str:
+def json_of(result: object) -> str:
     return msgspec.json.encode(result, enc_hook=lambda array: array.tolist()).decode()

@@ -1,4 +1,4 @@
-"""What the commands for a running server share: the connection, arguments and plain failures.
+"""What the commands for a running server share: the connection, waiting and plain failures.
 
 `app/cli/client` is a link to the client's package. The wheel holds a copy under that name, so the
 commands need no other distribution, and cannot clash with a client that is installed beside them.
@@ -6,7 +6,7 @@ commands need no other distribution, and cannot clash with a client that is inst
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import click
 
@@ -14,13 +14,16 @@ from app.cli.client import (
     Client,
     ClientError,
     ConnectionFailed,
+    Pending,
     Refused,
     TimedOut,
     Unauthenticated,
     Untrusted,
 )
 from app.cli.client.endpoint import DEFAULT_URL
-from app.cli.output import Output, printable
+from app.cli.output import Output, printable, progress_bar
+
+Result = TypeVar("Result")
 
 _FLAGS = (
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
@@ -43,22 +46,9 @@ _FLAGS = (
 )
 
 
-class TablePath(NamedTuple):
-    engine: str
-    table: str
-
-    @classmethod
-    def parse(cls, _context: click.Context, _parameter: click.Parameter, text: str) -> "TablePath":
-        names = text.split("/")
-        if len(names) != 2 or not all(names):
-            raise click.BadParameter(f"{text!r} is not an engine and a table, like words/glove.")
-        return cls(*names)
-
-    def __str__(self) -> str:
-        return "/".join(self)
-
-
-table_argument = click.argument("path", metavar="ENGINE/TABLE", callback=TablePath.parse)
+def waited_for(client: Client, pending: Pending[Result], label: str) -> Result:
+    with progress_bar(label) as progress:
+        return client.wait(pending, progress=progress)
 
 
 def _hint(error: Exception) -> str | None:

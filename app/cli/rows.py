@@ -5,10 +5,11 @@ from typing import get_args
 
 import click
 
+from app.cli.arguments import TablePath, table_argument
 from app.cli.client import Client, Feature
 from app.cli.client.options import Metric, OnMissing
 from app.cli.output import Output
-from app.cli.remote import TablePath, connected, table_argument
+from app.cli.remote import connected
 
 
 @click.command()

@@ -4,30 +4,23 @@ import sys
 from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import click
 
 from app.cli import layouts
-from app.cli.client import Client, NotFound, Pending, TableImport
-from app.cli.client.many_tables import ImportTablesOptions
-from app.cli.client.options import Dtype, KeyType, Placement
+from app.cli.arguments import TablePath, engine_or_table_argument, table_argument
+from app.cli.client import Client, NotFound, TableImport
+from app.cli.client.options import Dtype, ImportTablesOptions, KeyType, Placement
 from app.cli.output import Output, printable, progress_bar, size
-from app.cli.remote import TablePath, connected, table_argument
-
-Result = TypeVar("Result")
+from app.cli.remote import connected, waited_for
 
 _format_flag = click.option("--format", help="By default, what the file's name says.")
 
 
-def _engine_or_table(context: click.Context, parameter: click.Parameter, text: str) -> TablePath:
-    """An engine alone has the table ''."""
-    return TablePath.parse(context, parameter, text) if "/" in text else TablePath(text, "")
-
-
 @click.command("import")
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
-@click.argument("path", metavar="ENGINE[/TABLE]", callback=_engine_or_table)
+@engine_or_table_argument
 @_format_flag
 @click.option("--mode", type=click.Choice(["replace", "upsert"]), help="For a table that has rows.")
 @click.option("--label", help="Becomes the engine's label.")
@@ -127,7 +120,7 @@ def _many_tables(
 def _import_one(client: Client, output: Output, path: TablePath, table: dict[str, Any]) -> None:
     with progress_bar("Sending") as progress:
         pending = client.start_import(*path, progress=progress, **table)
-    done = _waited_for(client, pending)
+    done = waited_for(client, pending, "Rows read")
     _warn(done.warnings)
     what = (
         f"{done.rows:,} rows of dim {done.dim} ({done.key} keys, {size(done.bytes)}) "
@@ -141,18 +134,13 @@ def _import_many(
 ) -> None:
     with progress_bar("Sending") as progress:
         pending = client.start_import_tables(engine, tables, progress=progress, **whole)
-    done = _waited_for(client, pending)
+    done = waited_for(client, pending, "Rows read")
     _warn(f"{name}: {text}" for name, one in done.tables.items() for text in one.warnings)
     counts = [(name, f"{one.rows:,}", f"{one.deleted:,}") for name, one in done.tables.items()]
     labelled = f" as {printable(label)}" if (label := whole["label"]) else ""
     what = f"{len(counts):,} table{'s' * (len(counts) != 1)} into {done.engine}{labelled}"
     footing = _outcome(what, done.version, is_dry=whole["dry_run"])
     output.table(done, ("TABLE", "ROWS", "DELETED"), counts, footing)
-
-
-def _waited_for(client: Client, pending: Pending[Result]) -> Result:
-    with progress_bar("Rows read") as progress:
-        return client.wait(pending, progress=progress)
 
 
 def _warn(warnings: Iterable[str]) -> None:

@@ -1,4 +1,11 @@
-"""The Python client of tpu-embedding-server: NumPy in and out, sync and async."""
+"""The Python client of tpu-embedding-server: NumPy in and out, sync and async.
+
+clients.py      `Client` and `AsyncClient`, which take the steps (steps.py) of
+methods/        one module for each group of routes, over
+core.py         one call, with retries.py and encoding.py
+connections.py  waits for libcurl, which runs a transfer.py to an endpoint.py
+training.py     a pull and a push, and over it the PyTorch module in torch/
+"""
 
 # Imports within this package are relative, because the server ships it too, as `app.cli.client`.
 from .clients import AsyncClient, Client
@@ -21,8 +28,7 @@ from .errors import (
     Untrusted,
 )
 from .features import Feature
-from .many_tables import TableImport
-from .options import ImportOptions, TablePatch, TableSpec
+from .options import ImportOptions, TableImport, TablePatch, TableSpec
 from .replies import (
     AliasMoved,
     Engine,
@@ -39,7 +45,10 @@ from .replies import (
     Probe,
     Scores,
     Snapshot,
+    Spread,
+    Statistics,
     Table,
+    TableKeys,
     Updated,
     Versioned,
 )
@@ -74,8 +83,11 @@ __all__ = [
     "Refused",
     "Scores",
     "Snapshot",
+    "Spread",
+    "Statistics",
     "Table",
     "TableImport",
+    "TableKeys",
     "TablePatch",
     "TableSpec",
     "TimedOut",

@@ -4,21 +4,15 @@ import asyncio
 import time
 from typing import Self, TypeVar
 
-from .catalog import CatalogMethods
 from .connections import AsyncConnections, Connections
 from .endpoint import Endpoint
-from .many_tables import ManyTablesMethods
-from .rows import RowMethods
+from .methods import Methods
 from .steps import Block, Sleep, Step, Steps
 
 Result = TypeVar("Result")
 
 
-class _Methods(RowMethods, CatalogMethods, ManyTablesMethods):
-    pass
-
-
-class Client(_Methods):
+class Client(Methods):
     """A pool of connections to one server, or to its replicas' balancer. Threads can share it."""
 
     def _open(self, endpoint: Endpoint) -> None:
@@ -55,7 +49,7 @@ class Client(_Methods):
         return self._connections.exchange(step)
 
 
-class AsyncClient(_Methods):
+class AsyncClient(Methods):
     """`Client` for asyncio: the same methods, to be awaited. One loop's tasks can share it."""
 
     def _open(self, endpoint: Endpoint) -> None:

@@ -152,15 +152,6 @@ class AsyncConnections:
             raise TimedOut(f"This client's other calls to {url} hold every connection.") from None
 
     async def _on_the_loop(self, request: Request) -> Received:
-        def watch() -> None:
-            nonlocal timer
-            if not done.done():
-                try:
-                    transfer.check_patience()
-                except TimedOut as error:
-                    done.set_exception(error)
-                timer = loop.call_later(transfer.tick, watch)
-
         if not self._multi:
             self._multi = pycurl.AsyncCurlMulti()
             self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_ASYNC_CALLS)
@@ -168,11 +159,21 @@ class AsyncConnections:
         transfer = self._idle.pop() if self._idle else Transfer(self._endpoint)
         transfer.begin(request)
         done, loop = self._multi.add_handle(transfer.handle), asyncio.get_running_loop()
-        timer = loop.call_later(transfer.tick, watch)
+
+        def watch() -> None:
+            nonlocal timer
+            timer = loop.call_later(transfer.tick, watch)
+            try:
+                transfer.check_patience()
+            except TimedOut as error:
+                if not done.done():
+                    done.set_exception(error)
+
+        timer: asyncio.TimerHandle = loop.call_later(transfer.tick, watch)
         try:
             await done
         except pycurl.error as error:
-            raise transfer.failure(*error.args) from None  # type: ignore[arg-type]
+            raise transfer.failure(*error.args) from None
         finally:
             timer.cancel()
         received = transfer.end()

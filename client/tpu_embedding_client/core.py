@@ -1,32 +1,27 @@
-"""One call to the server: its key, encoding, retries and errors."""
+"""One call to the server: its headers, its idempotency key, and what its reply means."""
 
 import os
-import random
 import threading
-import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from email.utils import parsedate_to_datetime
-from functools import cache, lru_cache, partial
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import msgspec
-import numpy as np
 
+from .encoding import encode, without_none
 from .endpoint import DEFAULT_URL, Endpoint
-from .errors import BY_STATUS, ClientError, ConnectionFailed, Refused, UnexpectedReply
+from .errors import BY_STATUS, ClientError, Refused, UnexpectedReply
 from .files import PathLike, Upload
 from .replies import Fault, Versioned
-from .steps import Received, Request, Sleep, Steps
+from .retries import retried, seconds_until
+from .steps import Received, Request, Steps
 
 Reply = TypeVar("Reply")
 
 _MSGPACK = "application/msgpack"
-_RETRIED_STATUSES = {408, 429, 500, 502, 503, 504}
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10.0
-_LONGEST_RETRY_AFTER_SECONDS = 60.0
 
 
 class _ErrorBody(msgspec.Struct):
@@ -53,9 +48,9 @@ class Core(ABC):
             key: The bearer token. Defaults to `EMBED_KEY`.
             timeout: Seconds that an attempt may wait for a connection, to send, or for more of
                 a reply.
-            long_timeout: The wait for more of a reply to an import, export, snapshot or restore.
+            long_timeout: The wait for more of a reply to long work, such as an import.
             retries: Further attempts after a failure that may pass.
-            read_your_writes: Whether lookups and searches wait for this client's last write.
+            read_your_writes: Whether reads of rows and keys wait for this client's last write.
             verify: A file or folder of the authorities to trust, or whether to check at all.
             cert: A PEM file with this client's certificate and its key, if a gateway asks for one.
             proxy: Its URL, or "" for none. Defaults to the environment's, as for curl.
@@ -64,7 +59,7 @@ class Core(ABC):
         endpoint = Endpoint.of(url, proxy, verify, cert)
         self.url = endpoint.url
         self.min_version = 0
-        """Lookups and searches wait for this version. Each write raises it."""
+        """Reads of rows and keys wait for this version. Each write raises it."""
         self._read_your_writes, self._version_lock = read_your_writes, threading.Lock()
         self._retries = retries
         self._timeout, self._long_timeout = timeout, long_timeout
@@ -94,10 +89,11 @@ class Core(ABC):
         return Request(verb, url, headers, content, upload, self._timeout, reply_timeout)
 
     def _ask(self, kind: type[Reply], request: Request) -> Steps[Reply]:
-        received = yield from self._retried(
-            partial(self._attempt, request), lambda: not request.upload or request.upload.repeatable
-        )
-        return self._decoded(kind, received.body)
+        return self._decoded(kind, (yield from self._fetch(request)).body)
+
+    def _fetch(self, request: Request) -> Steps[Received]:
+        retries = 0 if request.upload and not request.upload.repeatable else self._retries
+        return retried(partial(self._attempt, request), retries)
 
     def _write(self, kind: type[Reply], request: Request, key: str | None) -> Steps[Reply]:
         """Every attempt carries the same idempotency key, so the write applies at most once."""
@@ -116,21 +112,9 @@ class Core(ABC):
             with self._version_lock:
                 self.min_version = max(self.min_version, reply.version)
 
-    def _retried(
-        self, attempt: Callable[[], Steps[Reply]], may_repeat: Callable[[], bool] = lambda: True
-    ) -> Steps[Reply]:
-        pause = _FIRST_PAUSE_SECONDS
-        for _ in range(self._retries):
-            try:
-                return (yield from attempt())
-            except (ConnectionFailed, Refused) as error:
-                asked = _pause_asked(error)
-                if asked is None or not may_repeat():
-                    raise
-            # The jitter comes on top, or all who were refused together would return together.
-            yield Sleep(asked + pause * _jitter(0.5, 1.0))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        return (yield from attempt())
+    def _read_options(self, min_version: int, timeout_ms: float | None = None) -> dict[str, object]:
+        version = max(min_version, self.min_version)
+        return without_none(min_version=version or None, timeout_ms=timeout_ms)
 
     def _attempt(self, request: Request) -> Steps[Received]:
         received: Received = yield request
@@ -145,7 +129,7 @@ class Core(ABC):
         except (msgspec.DecodeError, UnicodeError):
             text = received.body[:200].decode(errors="replace").strip()
             fault = Fault("", f"{self.url} answered {status}: {text!r}")
-        wait = _seconds_until(received.header("retry-after"))
+        wait = seconds_until(received.header("retry-after"))
         return BY_STATUS.get(status, Refused)(fault.message, fault.code, fault.field, status, wait)
 
     def _decoded(self, kind: type[Reply], body: bytes) -> Reply:
@@ -164,34 +148,6 @@ class Core(ABC):
         return UnexpectedReply(f"{self.url} did not answer as an embedding server does: {cause}")
 
 
-def segment(name: str) -> str:
-    """A name as part of a path. Dots and slashes, even quoted, would lead to another route."""
-    if name in ("", ".", "..") or "/" in name:
-        raise ValueError(f"{name!r} is not a valid name.")
-    return quote(name, safe="")
-
-
-@lru_cache(maxsize=256)
-def engine_path(engine: str, table: str | None = None) -> str:
-    path = f"/v1/engines/{segment(engine)}"
-    return path if table is None else f"{path}/tables/{segment(table)}"
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
-        return value.item()
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"A {type(value).__name__} cannot be sent here.")
-
-
-def encode(body: object) -> bytes:
-    try:
-        return msgspec.msgpack.encode(body, enc_hook=_plain)
-    except OverflowError as error:
-        raise ValueError("A key or other integer does not fit in 64 bits.") from error
-
-
 def _header_value(text: str, what: str) -> str:
     """The message leaves out the text, which may be a secret."""
     if not (text and text.isascii() and text.isprintable() and text == text.strip()):
@@ -199,28 +155,6 @@ def _header_value(text: str, what: str) -> str:
     return text
 
 
-def _pause_asked(error: ConnectionFailed | Refused) -> float | None:
-    """`None` if the fault will not pass soon."""
-    if isinstance(error, ConnectionFailed):
-        return 0.0
-    asked = error.retry_after_seconds or 0.0
-    may_pass = error.status in _RETRIED_STATUSES and asked <= _LONGEST_RETRY_AFTER_SECONDS
-    return asked if may_pass else None
-
-
-def _seconds_until(retry_after: str) -> float | None:
-    if retry_after.isdecimal():
-        return float(retry_after)
-    try:
-        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
-
-
 @cache
 def _decoder(kind: type) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind)
-
-
-# Not the global generator: a caller's seed would align the workers' pauses.
-_jitter = random.SystemRandom().uniform

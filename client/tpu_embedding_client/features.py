@@ -18,6 +18,7 @@ from .arrays import (
     packed_keys,
     plain_key,
 )
+from .encoding import without_none
 from .options import Combiner, OnMissing
 
 _MOST_LENGTH = 2**31 - 1
@@ -95,10 +96,6 @@ def joined(features: Sequence[Feature], table: str) -> Feature:
 def settings_of(feature: Feature) -> Hashable:
     """All of it but the contents of its arrays."""
     return tuple((name, name in _ARRAYS or value) for name, value in feature.fields.items())
-
-
-def without_none(**fields: object) -> dict[str, object]:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _checked_lengths(lengths: ArrayLike) -> NDArray[np.int32]:

@@ -4,7 +4,7 @@ import os
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import BinaryIO, Self, TypeAlias
 
 from .steps import Received
@@ -15,39 +15,6 @@ Progress: TypeAlias = Callable[[int, int | None], None]
 
 _PIECE_BYTES = 1 << 20
 _GZIP_START = b"\x1f\x8b\x08"
-_FORMATS = {
-    ".bin": "word2vec-binary",
-    ".csv": "csv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".npy": "npy",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".safetensors": "safetensors",
-    ".tsv": "csv",
-    ".txt": "word2vec",
-    ".vec": "word2vec",
-}
-
-
-def format_of(name: PathLike, *, may_be_gzip: bool = False) -> str:
-    plain = os.fspath(name).lower().removesuffix(".gz" if may_be_gzip else "")
-    if found := _FORMATS.get(PurePath(plain).suffix):
-        return found
-    raise ValueError(
-        f"The name {os.fspath(name)!r} does not tell the format. Give the format, or use a name "
-        f"that ends in one of {', '.join(_FORMATS)}."
-    )
-
-
-def format_of_parts(folder: Path) -> str:
-    names = sorted(entry.name for entry in folder.iterdir() if not is_hidden(entry.name))
-    return format_of(folder.joinpath(*names[:1]), may_be_gzip=True)
-
-
-def is_hidden(name: str) -> bool:
-    """As Spark's `_SUCCESS` and `.crc` files are, beside a folder's parts."""
-    return name.startswith(("_", "."))
 
 
 class Upload(ABC):

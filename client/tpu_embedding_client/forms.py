@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote
 
-from .core import encode
-from .files import FileUpload, PathLike, Progress, Upload, is_hidden
+from .encoding import encode
+from .files import FileUpload, PathLike, Progress, Upload
+from .formats import is_hidden
 
 
 class Form(Upload):

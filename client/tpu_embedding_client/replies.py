@@ -8,6 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+KeyList = NDArray[np.integer[Any]] | list[str]
 Result = TypeVar("Result")
 
 
@@ -40,6 +41,30 @@ class Scores(Updated, frozen=True):
     """For each query, in the order sent. NaN for a candidate with no row or a query with no key."""
     missing: list[int]
     """As in `Hits`."""
+
+
+class TableKeys(Versioned, frozen=True):
+    keys: KeyList
+    """Strings in a list, or integers in an array: `uint64` for such a table, else `int64`."""
+
+
+class Spread(Struct, frozen=True):
+    min: float
+    p01: float
+    p50: float
+    p99: float
+    max: float
+
+
+class Statistics(Updated, frozen=True):
+    rows: int
+    sampled: int
+    zero_rows: int
+    """Within the sample."""
+    norm: Spread | None
+    """Euclidean. `None` for an empty table."""
+    age_seconds: Spread | None
+    """Since a row's last write. `None` for an empty table, and for an `index` table."""
 
 
 class Table(Struct, frozen=True):

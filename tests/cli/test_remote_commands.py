@@ -55,6 +55,11 @@ def words(run):
     return engine
 
 
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("app.cli.client.retries._FIRST_PAUSE_SECONDS", 0)
+
+
 def cells(table):
     return [line.split() for line in table.splitlines()[1:]]
 
@@ -115,6 +120,45 @@ def test_lookup(run, words):
     run(f"import - {words}/ids --format csv", input="id,x\n-5,1.5\n9007199254740993,2.5\n")
     found = run(f"lookup --json {words}/ids -- -5 9007199254740993 9007199254740992")
     assert (found["values"], found["missing"]) == ([[1.5], [2.5], [0]], [2])
+
+
+def test_keys(run, words):
+    assert sorted(run(f"keys {words}/glove").splitlines()) == [
+        r"\x1b[2J",
+        "king",
+        "queen",
+        "turnip",
+    ]
+    listed = run(f"keys {words}/glove --json")
+    assert sorted(listed["keys"]) == ["\x1b[2J", "king", "queen", "turnip"]
+    assert listed["version"] == run("ls --json")["version"]
+    assert len(run(f"keys {words}/glove --sample 3").splitlines()) == 3
+
+    run(f"import - {words}/ids --format csv", input="18446744073709551615,1.5\n7,2.5\n")
+    assert sorted(run(f"keys {words}/ids").splitlines()) == ["18446744073709551615", "7"]
+    assert sorted(run(f"keys {words}/ids --json")["keys"]) == [7, 2**64 - 1]
+    run(f"import - {words}/ids --format csv --mode replace --expect-rows 0", input="")
+    assert (run(f"keys {words}/ids"), run(f"keys {words}/ids --json")["keys"]) == ("", [])
+
+
+def test_a_long_list_of_keys_is_whole_and_ends_quietly_at_a_closed_pipe(run, words, environment):
+    run(f"import - {words}/t --format npy --placement host", input=npy(np.ones((400_000, 1))))
+    assert sorted(map(int, run(f"keys {words}/t").splitlines())) == list(range(400_000))
+    assert sorted(run(f"keys {words}/t --json")["keys"]) == list(range(400_000))
+
+    line = ["sh", "-c", f'"$0" -m app keys {words}/t | head -n 1', sys.executable]
+    piped = subprocess.run(line, cwd=ROOT, env=os.environ | environment, capture_output=True)
+    assert piped.stdout.strip().isdigit() and not piped.stderr
+
+
+def test_stats(run, words):
+    run(f"import - {words}/fixed --format npy", input=npy([[3, 4], [0, 0]]))
+    rows = {row[0].partition("/")[2]: row[2:] for row in cells(run(f"stats {words}"))}
+    assert rows["fixed"][:4] + rows["fixed"][7:] == ["2", "2", "1", "0", "5", "-", "-", "-"]
+    assert rows["glove"][-1].endswith("s")
+    assert run(f"stats {words} --json")["tables"].keys() == {"glove", "fixed"}
+    found = run(f"stats {words}/glove --sample 3 --json")
+    assert (found["engine"], found["rows"], found["sampled"]) == (words, 4, 3)
 
 
 def test_import_options(run, words):
@@ -243,6 +287,9 @@ def test_failures_are_a_message_and_a_status(run, words, tmp_path):
         (f"search {words}/glove --vector 1,x", 2, "0.5,-1,2"),
         (f"search {words}/glove --vector 1,2,3,4", 1, "dim"),
         ("lookup absent/t a --json", 1, "'absent'"),
+        ("keys absent/t --json", 1, "'absent'"),
+        (f"keys {words}", 2, "words/glove"),
+        (f"stats {words} --sample 0", 2, "--sample"),
         ("alias absent", 1, "no alias"),
         ("alias a b --delete", 2, "alone"),
         (f"restore {words} 999999 new", 1, "999"),
@@ -258,12 +305,14 @@ def test_a_keys_text_does_not_choose_the_hint(run, words):
     assert "has no row" in said and "SSL_CERT_FILE" not in said
 
 
+@pytest.mark.usefixtures("no_pauses")
 def test_a_silent_server_is_not_taken_for_none(run):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         said = run(f"ls --url http://127.0.0.1:{silent.getsockname()[1]} --timeout 0.05", status=1)
     assert "did not answer" in said and "tpu-embed serve" not in said
 
 
+@pytest.mark.usefixtures("no_pauses")
 def test_no_server(run):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

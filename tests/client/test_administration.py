@@ -186,7 +186,7 @@ def test_every_route_has_a_method(connect, server, tmp_path):
         *[(plain,) for plain in ("take_snapshot", "list_snapshots")],
         *[(plain, engine) for plain in ("get_engine", "delete_engine", "update")],
         *[(plain, engine, table, []) for plain in ("lookup", "search", "add_table")],
-        *[(plain, engine, table) for plain in ("patch_table", "drop_table")],
+        *[(plain, engine, table) for plain in ("patch_table", "drop_table", "keys", "stats")],
         *[(plain, engine, {}) for plain in ("create_engine", "import_tables")],
         ("set_alias", "{alias}", engine),
         ("delete_alias", "{alias}"),

@@ -35,6 +35,7 @@ def test_every_kind_of_call_goes_through_the_environments_proxy(
     client.upsert(name, "t", [3], [[5, 6]])
     assert client.lookup(name, "t", [1, 2, 3]).tolist() == [[1, 2], [3, 4], [5, 6]]
     assert client.export_table(name, "t", tmp_path / "out.vec").bytes
+    assert sorted(client.keys(name, "t").keys) == [1, 2, 3]
     client.delete_engine(name)
 
     engine = f"{host}/v1/engines/{name}"
@@ -45,6 +46,7 @@ def test_every_kind_of_call_goes_through_the_environments_proxy(
         f"POST {engine}/update",
         f"POST {engine}/lookup",
         f"GET {engine}/tables/t/export",
+        f"GET {engine}/tables/t/keys",
         f"DELETE {engine}",
     ]
 

@@ -4,7 +4,7 @@ from typing import assert_type
 
 import numpy as np
 from numpy.typing import NDArray
-from tpu_embedding_client import AsyncClient, Client, Engine, Feature, Imported, Updated
+from tpu_embedding_client import AsyncClient, Client, Engine, Feature, Imported, TableKeys, Updated
 from tpu_embedding_client.training import ServerTables
 
 
@@ -13,6 +13,7 @@ def blocking(client: Client) -> None:
     assert_type(client.create_engine("e", {"t": {"dim": 2, "key": "string"}}), Engine)
     assert_type(client.wait(client.start_import("e", "t", "a.npy", mode="upsert")), Imported)
     client.update("e", gradients={"t": (Feature(bags=[[1], []]), np.ones((2, 2)))})
+    client.lookup("e", "t", assert_type(client.keys("e", "t", sample=9), TableKeys).keys)
     client.lookup("e", "t", [1.5])  # type: ignore[list-item]
     client.import_table("e", "t", "a.npy", mode="append")  # type: ignore[arg-type]
 

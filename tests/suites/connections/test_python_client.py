@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -124,6 +124,9 @@ def test_an_export_is_whole_if_a_proxy_closes_while_the_disk_is_behind(
         for piece in pieces[1:]:
             connection.sendall(piece)
             time.sleep(0.1)
+        if not has_length:  # Without TLS's own goodbye, the end could be a cut.
+            with suppress(OSError):
+                connection.unwrap()
 
     def slow_disk(done, _):
         if done == 1:

@@ -16,11 +16,11 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from error
 
-from .clients import Client
-from .replies import Updated
-from .torch_graph import Relay
-from .torch_inputs import Bags, Embedding, EmbeddingBag, Ids, Read
-from .training import Pulled, ServerTables
+from ..clients import Client
+from ..replies import Updated
+from ..training import Pulled, ServerTables
+from .graph import Relay
+from .inputs import Bags, Embedding, EmbeddingBag, Ids, Read
 from .unsent import Unsent
 
 __all__ = ["Bags", "Embedding", "EmbeddingBag", "Prefetched", "ServerEmbeddings"]

@@ -1,16 +1,13 @@
-"""Engines, tables and aliases, and the server's own state."""
+"""Engines, tables and aliases."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Unpack
 
-import msgspec
-
-from .core import Core, engine_path, segment
-from .features import without_none
-from .options import TablePatch, TableSpec
-from .replies import AliasMoved, Engine, Engines, Node, Probe, Versioned
-from .steps import Steps, method
+from ..core import Core
+from ..encoding import engine_path, segment, without_none
+from ..options import TablePatch, TableSpec
+from ..replies import AliasMoved, Engine, Engines, Versioned
+from ..steps import Steps, method
 
 
 class CatalogMethods(Core):
@@ -88,33 +85,3 @@ class CatalogMethods(Core):
         query = without_none(if_engine=if_engine)
         request = self._request("DELETE", f"/v1/aliases/{segment(alias)}", query=query)
         return self._write(AliasMoved, request, idempotency_key)
-
-    @method
-    def node(self) -> Steps[Node]:
-        """The server's state, devices and memory."""
-        return self._ask(Node, self._request("GET", "/v1/node"))
-
-    @method
-    def ready(self) -> Steps[Probe]:
-        """True if the server takes traffic. Not retried."""
-        return self._probe("/readyz")
-
-    @method
-    def live(self) -> Steps[Probe]:
-        """False if a restart would help. Not retried."""
-        return self._probe("/livez")
-
-    @method
-    def metrics(self) -> Steps[str]:
-        """Prometheus text."""
-        request = self._request("GET", "/metrics")
-        return (yield from self._retried(partial(self._attempt, request))).body.decode()
-
-    def _probe(self, target: str) -> Steps[Probe]:
-        received = yield self._request("GET", target)
-        passed = received.status == 200
-        try:
-            probe = msgspec.json.decode(received.body, type=Probe)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise (self._unexpected(error) if passed else self._refusal(received)) from error
-        return Probe(probe.state, probe.reason, passed)

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
-from .arrays import (
+from ..arrays import (
     Keys,
     checked_floats,
     checked_keys,
@@ -17,12 +17,13 @@ from .arrays import (
     packed_keys,
     unpacked_rows,
 )
-from .core import Core, engine_path
-from .errors import ClientError
-from .features import Feature, as_feature, without_none
-from .options import Metric, WireDtype
-from .replies import Floats, Hits, Lookup, Scores, Updated
-from .steps import Steps, method
+from ..core import Core
+from ..encoding import engine_path, without_none
+from ..errors import ClientError
+from ..features import Feature, as_feature
+from ..options import Metric, WireDtype
+from ..replies import Floats, Hits, Lookup, Scores, Updated
+from ..steps import Steps, method
 
 
 class _Values(Struct):
@@ -240,10 +241,6 @@ class RowMethods(Core):
         return self._write(
             Updated, self._request("POST", f"{engine_path(engine)}/update", body), key
         )
-
-    def _read_options(self, min_version: int, timeout_ms: float | None) -> dict[str, object]:
-        version = max(min_version, self.min_version)
-        return without_none(min_version=version or None, timeout_ms=timeout_ms)
 
 
 def _valued(feature: Feature, values: ArrayLike) -> dict[str, object]:

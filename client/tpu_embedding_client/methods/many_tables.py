@@ -1,20 +1,18 @@
 """Imports of many tables as one version: a checkpoint, or a delta."""
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
-from typing import Any, BinaryIO, Literal, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, BinaryIO, TypeAlias, TypeVar, Unpack
 
-from .core import engine_path
-from .features import without_none
-from .files import PathLike, Progress, format_of, format_of_parts
-from .forms import Form
-from .long_work import Accepted, LongWorkMethods
-from .options import ImportOptions
-from .replies import ImportedTables, Pending
-from .steps import Block, Steps, method
+from ..encoding import engine_path, without_none
+from ..files import PathLike, Progress
+from ..formats import format_to_import
+from ..forms import Form
+from ..options import ImportTablesOptions, TableImport
+from ..replies import ImportedTables, Pending
+from ..steps import Block, Steps, method
+from .operations import Accepted, OperationMethods
 
 Reply = TypeVar("Reply")
 
@@ -23,31 +21,10 @@ _ASKS_FIRST_BYTES = 32 << 20
 _LOCAL_TWINS = {"source": "file", "delete_source": "delete_file"}
 
 
-class TableImport(ImportOptions, total=False):
-    """One table's share of an import: local files, or sources on the server."""
-
-    file: PathLike | BinaryIO | None
-    """A file, or a folder of parts. One that several tables name is sent once."""
-    delete_file: PathLike | BinaryIO | None
-    """The same, in Parquet with one column: keys to delete first. It may stand alone."""
-    delete_source: str | None
-    """As `delete_file`, under the server's `--import-root`."""
-
-
-class ImportTablesOptions(TypedDict, total=False):
-    label: str | None
-    """Becomes the engine's. Without one, the engine keeps its own."""
-    if_label: str | None
-    """A `Conflict` unless the engine has this label. Here `None` is a condition too: none yet."""
-    mode: Literal["replace", "upsert"] | None
-    """For each table that has rows to load and no mode of its own."""
-    dry_run: bool
-
-
 Tables: TypeAlias = Mapping[str, PathLike | BinaryIO | TableImport]
 
 
-class ManyTablesMethods(LongWorkMethods):
+class ManyTablesMethods(OperationMethods):
     @method
     def import_tables(
         self,
@@ -121,10 +98,4 @@ def _complete(entries: Mapping[str, dict[str, Any]], mode: object, form: Form) -
             if mode is not None:
                 entry.setdefault("mode", mode)
             if "format" not in entry:
-                entry["format"] = format_of(source, may_be_gzip=True) if source else _format(file)
-
-
-def _format(file: object) -> str:
-    if not isinstance(file, str | os.PathLike):
-        return format_of(str(getattr(file, "name", "")), may_be_gzip=True)
-    return format_of_parts(Path(file)) if Path(file).is_dir() else format_of(file, may_be_gzip=True)
+                entry["format"] = format_to_import(file, source)

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .arrays import SupportsArray, checked_floats, plain_key
-from .features import Feature
-from .options import Combiner, OnMissing
+from ..arrays import SupportsArray, checked_floats, plain_key
+from ..features import Feature
+from ..options import Combiner, OnMissing
 
 Ids: TypeAlias = torch.Tensor | SupportsArray | Sequence[Any] | int | str
 """Integers or strings: a tensor on any device, an array, or nested lists."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .errors import Conflict, Invalid, NoRoom, NotFound, TooLarge
-from .replies import Floats, Updated
-from .training import Batch, Pulled, ServerTables, by_engine, checked_rates
+from ..errors import Conflict, Invalid, NoRoom, NotFound, TooLarge
+from ..replies import Floats, Updated
+from ..training import Batch, Pulled, ServerTables, by_engine, checked_rates
 
 # The server keeps an idempotency key for an hour. The rest is for the attempts themselves.
 _MOST_SECONDS_TO_REPEAT = 55 * 60

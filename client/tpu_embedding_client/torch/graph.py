@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from .replies import Floats
-from .training import Pulled
+from ..replies import Floats
+from ..training import Pulled
 from .unsent import Unsent
 
 _LEAST_TRACE = 2.0**-63
