@@ -159,6 +159,7 @@ class AsyncConnections:
         transfer = self._idle.pop() if self._idle else Transfer(self._endpoint)
         transfer.begin(request)
         done, loop = self._multi.add_handle(transfer.handle), asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def watch() -> None:
             nonlocal timer
@@ -169,7 +170,7 @@ class AsyncConnections:
                 if not done.done():
                     done.set_exception(error)
 
-        timer: asyncio.TimerHandle = loop.call_later(transfer.tick, watch)
+        timer = loop.call_later(transfer.tick, watch)
         try:
             await done
         except pycurl.error as error:
