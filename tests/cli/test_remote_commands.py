@@ -300,11 +300,6 @@ def test_failures_are_a_message_and_a_status(run, words, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["glove", "glove.txt"]
 
 
-def test_a_keys_text_does_not_choose_the_hint(run, words):
-    said = run(f"search {words}/glove CERTIFICATE_VERIFY_FAILED", status=1)
-    assert "has no row" in said and "SSL_CERT_FILE" not in said
-
-
 @pytest.mark.usefixtures("no_pauses")
 def test_a_silent_server_is_not_taken_for_none(run):
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../../.."
 source .ci/programs.sh
 
 for version in 3.11 3.12; do
-    if ! pinned_venv $version .venv-tpu${version/./} --editable '.[tpu]' pytest pytest-timeout; then
+    if ! pinned_venv $version .venv-tpu${version/./} --editable '.[tpu]' httpx pytest pytest-timeout; then
         echo "Nothing was compiled. This check needs the TPU compiler, libtpu, and pip could not" \
             "install the extra 'tpu' that brings it. pip's reason is above." >&2
         exit 1
