@@ -15,8 +15,9 @@ from app.store.files.disk import Disk
 from app.store.files.interface import Files
 from app.store.files.local import LocalFiles
 from app.store.tools.migrate import NOTE_FILE, read_note
-from app.transfer.object_root import ObjectRoot
-from app.transfer.sources import ImportRoot, LocalRoot
+from app.transfer.sources import ImportRoot
+from app.transfer.sources.bucket import ObjectRoot
+from app.transfer.sources.local import LocalRoot
 from tpu.errors import StartupError
 
 # With a slash too few, a bucket's URL would name a local folder that dies with its pod.

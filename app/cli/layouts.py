@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from app.cli.client import TableImport
 from app.cli.client.formats import format_of
 from app.cli.output import printable
-from app.transfer.folders import part_names
+from app.transfer.sources.folders import part_names
 from tpu.errors import Invalid
 
 _DELETES = ".deletes"

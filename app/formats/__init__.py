@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 IMPORT_FORMATS = tuple(
-    module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__) if not module.ispkg
+    name.replace("_", "-") for _, name, _ in pkgutil.iter_modules(__path__) if name != "common"
 )
 
 
@@ -45,11 +45,12 @@ def read(format: str, paths: Sequence[Path], options: ReadOptions) -> Contents:
     A fault is raised here or by `Contents.pieces`. It is `Invalid`, `TooLarge` for a long key, or
     `Conflict` for a file that changes meanwhile.
     """
-    from app.formats.common.assembly import assemble
+    from app.formats.common.assembly import Assembly
 
     check_format(format)
     module = _module(format)
-    contents = assemble(module.open_part, paths, options, getattr(module, "IS_TEXT", False))
+    is_text = getattr(module, "IS_TEXT", False)
+    contents = Assembly(module.open_part, paths, options, is_text=is_text).contents()
     contents.warnings += [
         f"{name} was ignored: {format} has no such choice."
         for name in ("tensor", "key_column", "value_column")
@@ -60,7 +61,7 @@ def read(format: str, paths: Sequence[Path], options: ReadOptions) -> Contents:
 
 def read_keys(paths: Sequence[Path], options: ReadOptions) -> Contents:
     """Opens Parquet files of one column, as rows whose values mean nothing."""
-    from app.formats.common.parquet_keys import open_keys
+    from app.formats.parquet.keys import open_keys
 
     return open_keys(paths, options)
 

@@ -19,7 +19,7 @@ from app.formats.common.binary import rows_per_piece
 from app.formats.common.choices import choose, choose_key
 from app.formats.common.interface import ReadOptions
 from app.formats.common.key_column import missing_key
-from app.formats.common.numbers import NUMERAL, count_numbers, not_finite, parse_vectors
+from app.formats.common.numbers import NUMERAL, not_finite
 from app.formats.common.part import (
     Arrow,
     Batch,
@@ -31,6 +31,7 @@ from app.formats.common.part import (
     lines_at,
 )
 from app.formats.common.text import Lines, numbered_lines, read_lines
+from app.formats.common.text_vectors import count_numbers, parse_vectors
 from tpu.arrays import Int64s
 from tpu.errors import Invalid, quoted
 

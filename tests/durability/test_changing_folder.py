@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from app.transfer.sources import LocalRoot
+from app.transfer.sources.local import LocalRoot
 from tests.durability.embedded import embedded
 from tpu.errors import Conflict, Invalid
 

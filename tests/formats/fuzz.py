@@ -27,7 +27,7 @@ from tpu.engine.spec import TableSpec
 from tpu.errors import Invalid, TooLarge
 
 # Numba cannot compile instrumented bytecode.
-KERNELS = ["app.formats.common.csv_records", "app.formats.word2vec_binary"]
+KERNELS = ["app.formats.csv.records", "app.formats.word2vec_binary"]
 with atheris.instrument_imports(include=["app"], exclude=KERNELS):
     from app import formats
     from app.formats import csv, jsonl, npy, parquet, safetensors, word2vec  # noqa: F401

@@ -20,8 +20,8 @@ from app.api.writes import multipart
 from app.store.errors import writing_to_disk
 from app.store.journal.replies import Reply
 from app.store.operations import Task
-from app.transfer.arrival import Inflater
 from app.transfer.imports import BODY, Import, SingleImport
+from app.transfer.inflater import Inflater
 from app.transfer.options import ImportOptions, ImportRequest
 from app.transfer.read_ahead import receive_ahead
 from app.transfer.sources import ImportRoot, Source

@@ -15,7 +15,7 @@ from app.api.call import SmallBody
 from app.api.errors import Undecodable
 from app.api.exchange import content_encoding
 from app.transfer.imports import Import
-from app.transfer.uploaded_root import UploadedRoot
+from app.transfer.sources.uploaded import UploadedRoot
 from tpu.errors import TooLarge
 
 MEDIA_TYPE = "multipart/form-data"

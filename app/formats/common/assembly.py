@@ -1,6 +1,5 @@
 """Joins the parts of an import into one table: one dim, one key type, checked rows."""
 
-import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,44 +13,24 @@ from app.formats.common.key_column import KeySpelling, to_keys
 from app.formats.common.numbers import check_finite, to_float32
 from app.formats.common.part import Batch, Part, ambiguous_file, check_dim, invalid_file
 from app.formats.common.unchanged import Unchanged
+from app.formats.common.wrappers import naming_wrappers
 from tpu.engine.keys import Keys, KeyType
 from tpu.engine.rows import PIECE_BYTES, Rows
 from tpu.errors import Invalid, TooLarge, quoted
 from tpu.executors.row_format import RowFormat
 
 _MAX_WARNINGS = 20
-_WRAPPERS = {
-    rb"\x1f\x8b": (
-        "compressed with gzip. Send a body with the header `Content-Encoding: gzip`, end a "
-        "source's name in '.gz', or decompress it first"
-    ),
-    rb"\x28\xb5\x2f\xfd": "zstd: decompress it first",
-    rb"BZh[1-9]1AY&SY": "bzip2: decompress it first",
-    rb"\xfd7zXZ\x00": "xz: decompress it first",
-    rb"PK\x03\x04": (
-        "a zip archive. Unpack it first or, if it is .npz, .pt or .xlsx, save the table in an "
-        "import format"
-    ),
-    rb".{257}ustar": "a tar archive: unpack it first",
-    rb"version https://git-lfs": "a Git LFS pointer: fetch the file that it stands for",
-}
 
 
-def assemble(
-    open_part: Callable[[Path, ReadOptions], Part],
-    paths: Sequence[Path],
-    options: ReadOptions,
-    is_text: bool,
-) -> Contents:
-    return _Assembly(open_part, paths, options, is_text).contents()
+class Assembly:
+    """Opens every part. With `is_text`, one of no bytes is skipped, and not refused."""
 
-
-class _Assembly:
     def __init__(
         self,
         open_part: Callable[[Path, ReadOptions], Part],
         paths: Sequence[Path],
         options: ReadOptions,
+        *,
         is_text: bool,
     ) -> None:
         self._options = options
@@ -60,7 +39,7 @@ class _Assembly:
         self._parts: list[tuple[Path, Part]] = []
         self._unchanged = Unchanged(paths)
         for path in paths:
-            with self._blaming(path), _naming_wrappers(path):
+            with self._blaming(path), naming_wrappers(path):
                 if path.stat().st_size == 0:
                     if self._several and not is_text:
                         raise invalid_file(
@@ -76,10 +55,8 @@ class _Assembly:
     def contents(self) -> Contents:
         options = self._options
         if not self._parts and options.expects_no_rows and options.key and options.dim:
-            row_format, pieces = (
-                RowFormat("float32", options.dim),
-                _regrouped(self._rows(options.key)),
-            )
+            row_format = RowFormat("float32", options.dim)
+            pieces = _regrouped(self._rows(options.key))
             return Contents(key=options.key, row_format=row_format, pieces=pieces, rows=0)
         dim = self._dim()
         self._check_value_names()
@@ -226,20 +203,6 @@ class _Assembly:
                 raise
             raise type(fault)(fault.code, self._about(path, fault.message), fault.field) from None
         self._unchanged.check(path)
-
-
-@contextmanager
-def _naming_wrappers(path: Path) -> Iterator[None]:
-    """Replaces a parser's puzzled message when the table is inside something else."""
-    try:
-        yield
-    except Invalid:
-        with path.open("rb") as file:
-            start = file.read(512)
-        for signature, advice in _WRAPPERS.items():
-            if re.match(signature, start, re.DOTALL):
-                raise invalid_file(f"The file is {advice}.") from None
-        raise
 
 
 def _kind(part: Part) -> str:

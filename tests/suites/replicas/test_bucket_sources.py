@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from app.store.files.bucket import Bucket
-from app.transfer.object_root import ObjectRoot
+from app.transfer.sources.bucket import ObjectRoot
 from tests.api.support import Api
 from tests.support.server import Server
 from tpu.errors import Invalid

@@ -8,7 +8,7 @@ import pytest
 from app.store.errors import Away, Damaged
 from app.store.files.bucket import Bucket, ObjectFiles
 from app.store.files.marker import MARKER
-from app.transfer.object_root import ObjectRoot
+from app.transfer.sources.bucket import ObjectRoot
 from tests.durability.helpers import ASYNC, everything
 from tests.suites.replicas.cluster import (
     HASTY,

@@ -1,8 +1,6 @@
-"""safetensors: any matrix in a model's weights, or our own export of a whole table.
+"""Our own export of a whole table, written and read back.
 
-An export's metadata holds `format_version`, `spec` and `steps`, and `_layout` lists its tensors.
-The library checks a file, but would map all of it to read and hold all of it to write, so the
-tensors' bytes are moved here.
+Its metadata holds `format_version`, `spec` and `steps`, and `_layout` lists its tensors.
 """
 
 from collections.abc import Iterator
@@ -13,64 +11,25 @@ import numpy as np
 from pydantic import ValidationError
 
 from app.formats.common.arrow import first_true
-from app.formats.common.binary import FileArray
 from app.formats.common.choices import choose
 from app.formats.common.interface import Export, ReadOptions
 from app.formats.common.numbers import check_finite
-from app.formats.common.part import Batch, Part, check_dim, rows_from
-from app.formats.common.safetensors_header import (
-    FLOATS,
-    Header,
-    Layout,
-    altered,
-    read_header,
-    write_header,
-)
-from app.formats.common.safetensors_keys import choose_keys, key_runs, refuse_unused_keys
+from app.formats.common.part import Batch, Part, rows_from
+from app.formats.safetensors.header import Header, Layout, altered, write_header
+from app.formats.safetensors.keys import choose_keys, key_runs
 from tpu.engine.spec import TableSpec
 from tpu.errors import Invalid, quoted
 
-CHOICES = ("tensor", "key_column")
 FORMAT_VERSION = 1
-_VERSION_KEY = "tpu_embedding_server.format_version"
+VERSION_KEY = "tpu_embedding_server.format_version"
 _STATE = "state."
 _STORED_AS = {"float32": "F32", "bfloat16": "BF16", "float16": "F16", "int8": "U8"}
-
-
-def open_part(path: Path, options: ReadOptions) -> Part:
-    header = read_header(path)
-    if _VERSION_KEY in header.metadata and options.tensor in (None, "embedding"):
-        return _open_export(path, header, options)
-    matrices = sorted(
-        name
-        for name, (dtype, shape) in header.layout.items()
-        if len(shape) == 2 and dtype in FLOATS
-    )
-    name = choose("tensor", options.tensor, matrices, "matrix of floats")
-    dtype, (rows, dim) = header.layout[name]
-    check_dim(dim)
-    matrix = FileArray(header.offsets[name], np.dtype(FLOATS[dtype]), (rows, dim))
-
-    key, key_name = choose_keys(header.layout, rows, options.key_column)
-    if key_name is None and options.key != "index":
-        refuse_unused_keys(header.layout, rows)
-
-    def batches() -> Iterator[Batch]:
-        row_bytes = max(4 * dim, matrix.row_bytes)
-        with path.open("rb") as file:
-            for start, count, keys in key_runs(
-                file, header, key_name, rows, row_bytes, options.max_key_bytes
-            ):
-                values = partial(matrix.read, file, start, count)
-                yield Batch(keys=keys, values=values, place=rows_from(start))
-
-    return Part(dim=dim, key=key, batches=batches, rows=rows)
 
 
 def write(path: Path, export: Export) -> None:
     spec = export.spec
     metadata = {
-        _VERSION_KEY: str(FORMAT_VERSION),
+        VERSION_KEY: str(FORMAT_VERSION),
         "spec": spec.model_dump_json(),
         "steps": str(export.steps),
     }
@@ -117,7 +76,7 @@ def _layout(spec: TableSpec, rows: int, key_text_bytes: int) -> Layout:
     return layout
 
 
-def _open_export(path: Path, header: Header, options: ReadOptions) -> Part:
+def open_export(path: Path, header: Header, options: ReadOptions) -> Part:
     spec, steps = _read_metadata(header.metadata)
     rows = spec.rows or _length(header, "embedding")
     expected = _layout(spec, rows, _length(header, "key_text"))
@@ -147,10 +106,10 @@ def _open_export(path: Path, header: Header, options: ReadOptions) -> Part:
 
 
 def _read_metadata(metadata: dict[str, str]) -> tuple[TableSpec, int]:
-    if metadata[_VERSION_KEY] != str(FORMAT_VERSION):
+    if metadata[VERSION_KEY] != str(FORMAT_VERSION):
         raise Invalid(
             "unsupported_format",
-            f"The export has format version {quoted(metadata[_VERSION_KEY])}, and this server "
+            f"The export has format version {quoted(metadata[VERSION_KEY])}, and this server "
             f"reads version {FORMAT_VERSION}. Upgrade the server, or export the table as parquet.",
         )
     try:

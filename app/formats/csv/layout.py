@@ -5,20 +5,13 @@ from itertools import islice
 from pathlib import Path
 
 from app.formats.common.choices import listed, names_a_key
-from app.formats.common.csv_cells import (
-    Row,
-    holds_data,
-    is_fraction,
-    is_integer,
-    is_number,
-    is_vector,
-)
-from app.formats.common.csv_columns import Columns
-from app.formats.common.csv_records import read_records
 from app.formats.common.interface import ReadOptions
-from app.formats.common.numbers import count_numbers
 from app.formats.common.part import ambiguous_file, check_dim, invalid_file
 from app.formats.common.text import skipped_title
+from app.formats.common.text_vectors import count_numbers
+from app.formats.csv.cells import Row, holds_data, is_fraction, is_integer, is_number, is_vector
+from app.formats.csv.columns import Columns
+from app.formats.csv.records import read_records
 from tpu.engine.spec import MAX_DIM
 from tpu.errors import Invalid, forget_frames, quoted
 

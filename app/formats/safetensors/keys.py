@@ -11,7 +11,7 @@ from app.formats.common.binary import FileArray, rows_per_piece
 from app.formats.common.choices import choose, listed, names_a_key
 from app.formats.common.key_column import key_too_long
 from app.formats.common.part import Arrow, Place, ambiguous_file, invalid_file, rows_from
-from app.formats.common.safetensors_header import Header, Layout, altered
+from app.formats.safetensors.header import Header, Layout, altered
 from tpu.engine.keys import KeyType
 from tpu.engine.rows import PIECE_BYTES
 from tpu.errors import quoted

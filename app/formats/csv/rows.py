@@ -1,8 +1,6 @@
-"""CSV with commas, tabs or semicolons: a key, and a number a column or a vector in one cell."""
+"""Turns records into checked keys and numbers, once the layout is known."""
 
-from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,54 +8,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from app.formats.common.arrow import as_numpy, first_true
-from app.formats.common.csv_layout import Layout, find_layout
-from app.formats.common.csv_records import Records, read_records
-from app.formats.common.csv_totals import Totals
-from app.formats.common.interface import ReadOptions
 from app.formats.common.key_column import missing_key
-from app.formats.common.numbers import parse_numbers, parse_vectors
-from app.formats.common.part import (
-    Arrow,
-    Batch,
-    Part,
-    Place,
-    ambiguous_file,
-    check_dim,
-    empty_part,
-    invalid_file,
-    lines_at,
-)
+from app.formats.common.numbers import parse_numbers
+from app.formats.common.part import Arrow, Batch, Place, ambiguous_file, invalid_file, lines_at
+from app.formats.common.text_vectors import parse_vectors
+from app.formats.csv.layout import Layout
+from app.formats.csv.records import Records
+from app.formats.csv.totals import Totals
 from tpu.errors import quoted
 
-CHOICES = ("key_column", "value_column")
-IS_TEXT = True
 
-
-def open_part(path: Path, options: ReadOptions) -> Part:
-    warnings: list[str] = []
-    if (layout := find_layout(path, options, warnings)) is None:
-        return empty_part()
-    check_dim(layout.dim)
-
-    def batches() -> Iterator[Batch]:
-        totals = Totals(warnings if options.keeps_totals else None)
-        reader = _Reader(layout, totals, warnings)
-        for block in read_records(path, options.encoding, layout.separator):
-            if records := block.from_line(layout.first_line):
-                yield reader.batch(records)
-        totals.finish()
-
-    is_bare = layout.key_column is None
-    return Part(
-        dim=layout.dim,
-        key="index" if is_bare else None,
-        batches=batches,
-        value_names=[layout.header[at] for at in layout.value_columns] if layout.header else [],
-        warnings=warnings,
-    )
-
-
-class _Reader:
+class RowReader:
     """One pass over a file."""
 
     def __init__(self, layout: Layout, totals: Totals, warnings: list[str]) -> None:

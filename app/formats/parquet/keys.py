@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from app.formats.common.assembly import assemble
+from app.formats.common.assembly import Assembly
 from app.formats.common.choices import listed
 from app.formats.common.interface import Contents, ReadOptions
-from app.formats.common.parquet_file import check_row_count, opened, plain_keys
-from app.formats.common.parquet_schema import PANDAS_INDEX, key_type_of, pandas_range
 from app.formats.common.part import Arrow, Batch, Part, invalid_file, rows_from
+from app.formats.parquet.file import check_row_count, opened, plain_keys
+from app.formats.parquet.schema import PANDAS_INDEX, key_type_of, pandas_range
 from tpu.engine.rows import PIECE_BYTES
 from tpu.errors import quoted
 
@@ -27,7 +27,7 @@ def open_keys(paths: Sequence[Path], options: ReadOptions) -> Contents:
             "A file of keys has no bytes, which no finished Parquet file has. Write it again, with "
             "no rows if there is nothing to delete."
         )
-    return assemble(_open_part, paths, options, is_text=False)
+    return Assembly(_open_part, paths, options, is_text=False).contents()
 
 
 def _open_part(path: Path, options: ReadOptions) -> Part:

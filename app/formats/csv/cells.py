@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from app.formats.common.numbers import GAP, NUMBER, NUMERAL, NUMPY_SCALAR
+from app.formats.common.numbers import GAP, NUMBER, NUMERAL
+from app.formats.common.text_vectors import is_bracketed
 
 _COMMA_NUMERAL = r"[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?"
 is_number = re.compile(rf"\s*\N{{MINUS SIGN}}?({NUMBER}|{_COMMA_NUMERAL})\s*").fullmatch
@@ -11,11 +12,6 @@ is_integer = re.compile(r"-?[0-9]+").fullmatch
 is_whole = re.compile(r"[+-]?[0-9]+([.,]0*)?").fullmatch
 is_fraction = re.compile(r"[+-]?[0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?").fullmatch
 _is_gap = re.compile(GAP).fullmatch
-is_bracketed = re.compile(
-    rf"[\[({{]+\s*({NUMBER}|{NUMPY_SCALAR})\s*([,\s].*|[\])}}]+)"
-    rf"|[\[({{]\s*{GAP}(?:[,\s]+(?:{GAP}|{NUMBER}))++\s*[\])}}]",
-    re.DOTALL,
-).fullmatch
 _is_void = re.compile(rf"[\[{{]\s*+{GAP}?\s*[\]}}]").fullmatch
 _is_negative_in_brackets = re.compile(rf"\({NUMERAL}\)").fullmatch
 is_wording = re.compile(r"[^-+.(0-9\N{MINUS SIGN}].*", re.DOTALL).fullmatch

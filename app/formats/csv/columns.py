@@ -9,7 +9,9 @@ from app.formats.common.choices import (
     names_a_key,
     names_a_row_count,
 )
-from app.formats.common.csv_cells import (
+from app.formats.common.interface import ReadOptions
+from app.formats.common.part import ambiguous_file
+from app.formats.csv.cells import (
     Row,
     holds_data,
     is_fraction,
@@ -20,8 +22,6 @@ from app.formats.common.csv_cells import (
     is_whole,
     is_wording,
 )
-from app.formats.common.interface import ReadOptions
-from app.formats.common.part import ambiguous_file
 from tpu.errors import Invalid, quoted
 
 

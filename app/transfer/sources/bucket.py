@@ -11,8 +11,6 @@ from obstore.store import ObjectStore
 
 from app.formats.common.unchanged import source_changed
 from app.store.files.bucket import MISSING, Bucket
-from app.transfer.arrival import is_gzip_name, keep, place_for
-from app.transfer.folders import check_counted, part_names
 from app.transfer.sources import (
     ImportRoot,
     Source,
@@ -21,6 +19,8 @@ from app.transfer.sources import (
     outside_root,
     unreadable_source,
 )
+from app.transfer.sources.arrival import is_gzip_name, keep, place_for
+from app.transfer.sources.folders import check_counted, part_names
 from tpu.errors import Invalid, quoted
 
 _MOST_KEY_BYTES = 1024

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from app.transfer.arrival import is_gzip_name, keep, place_for
-from app.transfer.folders import check_counted, part_names
 from app.transfer.sources import ImportRoot, Source, chunks_of, holds_a_folder
+from app.transfer.sources.arrival import is_gzip_name, keep, place_for
+from app.transfer.sources.folders import check_counted, part_names
 from tpu.errors import Invalid, TooLarge, quoted
 
 MOST_FILES = 65_536
