@@ -1,10 +1,9 @@
-"""File formats, one a file: `word2vec_binary.py` is the format `word2vec-binary`.
+"""File formats, each a module or a package: `word2vec_binary.py` is `word2vec-binary`.
 
-A module here defines `open_part(path, options) -> Part` and, if tables can be exported to it,
+A format defines `open_part(path, options) -> Part` and, if tables can be exported to it,
 `write(path, export)`. `CHOICES` names those it reads of `tensor`, `key_column` and `value_column`.
 With `IS_TEXT`, a part of no bytes is a part with no rows, and not one that is still to be written.
-Each is imported on first use, which keeps pyarrow out of start-up. So its Numba kernels go in
-`common/kernels.py`, which is not.
+Each is imported on first use, which keeps pyarrow out of start-up. `common/` is what they share.
 """
 
 import importlib
@@ -13,7 +12,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from app.formats.common import kernels  # noqa: F401
 from app.formats.common.interface import Contents, Export, ReadOptions
 from tpu.errors import Invalid, quoted
 

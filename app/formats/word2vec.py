@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.formats.common.arrow import as_numpy, first_true, offsets_from, split, text_of
+from app.formats.common.arrow import as_numpy, first_true, offsets_from, text_of
 from app.formats.common.choices import names_a_key
 from app.formats.common.export_order import keyed_floats
 from app.formats.common.interface import Export, ReadOptions
-from app.formats.common.numbers import GAP, NUMBER, NUMERAL, parse_numbers, wrong_length
+from app.formats.common.numbers import GAP, NUMBER, NUMERAL, check_lengths, parse_numbers
 from app.formats.common.part import (
     Arrow,
     Batch,
@@ -139,10 +139,10 @@ def _is_fraction(text: str) -> bool:
 
 def _split(lines: Lines, dim: int, warnings: list[str]) -> Batch:
     place = lines_at(lines.numbers)
-    fields, starts = split(lines.texts, " ")
-    has_tabs = text_of(lines.texts)[0].min() < ord(" ")
-    if has_tabs or (np.diff(starts) != dim + 1).any():
-        fields = _from_the_right(lines, dim)
+    # From the right, since a key may hold spaces.
+    rows = pc.ascii_split_whitespace(lines.texts, max_splits=dim, reverse=True)
+    check_lengths(as_numpy(pc.list_value_length(rows)) - 1, dim, place)
+    fields = rows.flatten()
     keys = fields.take(np.arange(0, len(fields), dim + 1))
     if (at := first_true(pc.match_substring_regex(keys, _SPACE))) is not None:
         _check_phrases(keys, lines, dim)
@@ -152,15 +152,6 @@ def _split(lines: Lines, dim: int, warnings: list[str]) -> Batch:
     is_value[:, 0] = False
     cells = fields.filter(is_value.ravel())
     return Batch(keys=keys, values=partial(parse_numbers, cells, dim, place), place=place)
-
-
-def _from_the_right(lines: Lines, dim: int) -> Arrow:
-    """All lines' fields, where a key may hold spaces."""
-    fields = pc.ascii_split_whitespace(lines.texts, max_splits=dim, reverse=True)
-    counts = as_numpy(pc.list_value_length(fields))
-    if (at := first_true(counts != dim + 1)) is not None:
-        raise wrong_length(lines_at(lines.numbers)(at), counts[at] - 1, dim)
-    return fields.flatten()
 
 
 def _check_phrases(keys: Arrow, lines: Lines, dim: int) -> None:

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from app.formats.common.arrow import offsets_from, strings_from, text_of
 from app.formats.common.interface import ReadOptions
-from app.formats.common.kernels import SPACE, cut_word2vec_binary
 from app.formats.common.key_column import key_too_long
 from app.formats.common.part import Arrow, Batch, Part, Place, check_dim, invalid_file, rows_from
-from app.formats.common.text import BLOCK_BYTES, check_encoding
+from app.formats.common.text import check_encoding
 from tpu.errors import quoted
 
+# Small, since `re` holds the GIL while it cuts one.
+BLOCK_BYTES = 1 << 18
 _HEADER = re.compile(rb" *([0-9]{1,18}) +([0-9]{1,18}) *\r?\n")
 
 
@@ -36,10 +37,9 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         with path.open("rb") as file:
             file.seek(header.end())
             while block := file.read(BLOCK_BYTES):
-                block = unfinished + block
-                batch, used = _take_rows(block, dim, options.encoding, rows_from(seen))
+                batch, rest = _take_rows(unfinished + block, dim, options.encoding, rows_from(seen))
                 seen += len(batch.keys or ())
-                unfinished = block[used:].lstrip(b"\n")
+                unfinished = rest.lstrip(b"\n")
                 yield batch
                 if len(unfinished) > options.max_key_bytes + 1 + 4 * dim:
                     raise key_too_long(rows_from(seen)(0), unfinished, options.max_key_bytes)
@@ -61,36 +61,32 @@ def _refuse_text(body: bytes, dim: int) -> None:
         raise invalid_file("Line 2 has its numbers written as text. Use the format word2vec.")
 
 
-def _take_rows(block: bytes, dim: int, encoding: str, place: Place) -> tuple[Batch, int]:
-    """The whole rows at the start of `block`, and the bytes that they take."""
-    most = len(block) // (4 * dim + 1)
-    text, lengths = np.empty(len(block), np.uint8), np.empty(most, np.int32)
-    values = np.empty((most, 4 * dim), np.uint8)
-    count, used = cut_word2vec_binary(
-        np.frombuffer(block, np.uint8), 4 * dim, text, lengths, values
-    )
-    keys = _decoded(strings_from(text, offsets_from(lengths[:count])), encoding, place)
-    return Batch(keys=keys, values=partial(values[:count].view, "<f4"), place=place), used
+def _take_rows(block: bytes, dim: int, encoding: str, place: Place) -> tuple[Batch, bytes]:
+    """The whole rows at the start of `block`, and what follows them."""
+    # Some writers end rows with a newline. Without `.+`, the search would go on inside the rest.
+    parts = re.split(rb"(?s)\n*+([^ ]*+) (.{%d})|(.+)" % (4 * dim), block)
+    keys, vectors, rest = parts[1::4], parts[2::4], parts[-2] or b""
+    if rest:
+        del keys[-1], vectors[-1]
+    values = np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
+    return Batch(keys=_decoded(keys, encoding, place), values=lambda: values, place=place), rest
 
 
-def _decoded(keys: Arrow, encoding: str, place: Place) -> Arrow:
+def _decoded(keys: list[bytes], encoding: str, place: Place) -> Arrow:
     """Decodes all keys in one call, joined by the one byte that none of them holds."""
-    if len(keys) == 0:
-        return keys
-    text, lengths = text_of(keys)
-    joined = np.insert(text, lengths.cumsum()[:-1], SPACE).tobytes()
+    if not keys:
+        return pa.array([], pa.string())
+    joined = b" ".join(keys)
     try:
-        recoded = np.frombuffer(joined.decode(encoding).encode(), np.uint8)
+        decoded = pc.split_pattern(pa.array([joined.decode(encoding)]), " ").flatten()
     except UnicodeError as fault:
-        at = joined.count(SPACE, 0, getattr(fault, "start", 0))
+        at = joined.count(b" ", 0, getattr(fault, "start", 0))
     else:
-        spaces = np.flatnonzero(recoded == SPACE)
-        if len(spaces) == len(keys) - 1:
-            ends = np.append(spaces, len(recoded)) - np.arange(len(keys))
-            return strings_from(recoded[recoded != SPACE], np.append(0, ends))
+        if len(decoded) == len(keys):
+            return decoded
         at = 0
     raise invalid_file(
-        f"{place(at)} has the key {quoted(joined.split(b' ')[at])}, which is not {encoding} text. "
+        f"{place(at)} has the key {quoted(keys[at])}, which is not {encoding} text. "
         "Set `encoding` to the one that keys were saved in, such as latin-1.",
         "encoding",
     )

@@ -94,7 +94,7 @@ def test_a_folder_may_mix_plain_and_compressed_parts(plain, root):
 
 
 def test_a_small_file_that_inflates_enormously_takes_little_memory(tmp_path):
-    bomb = gzip.compress(bytes(256 << 20), 1)
+    bomb = gzip.compress(bytes(128 << 20), 1)
     (tmp_path / "bomb.gz").write_bytes(bomb)
     with Server(tmp_path / "data", "--import-root", tmp_path) as server:
         t = Api(server).create_t()

@@ -6,14 +6,10 @@ Any bytes must give a sound table or one of our own errors. Keep each finding in
 tests/formats/test_fuzz_findings.py.
 """
 
-import os
+import importlib
 import sys
 import tempfile
 from pathlib import Path
-
-# Before Numba is imported: a kernel that strays outside an array then raises.
-os.environ["NUMBA_BOUNDSCHECK"] = "1"
-os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp()
 
 import atheris
 import numpy as np
@@ -26,12 +22,12 @@ from tpu.engine.rows import Rows
 from tpu.engine.spec import TableSpec
 from tpu.errors import Invalid, TooLarge
 
-# Numba cannot compile instrumented bytecode.
-KERNELS = ["app.formats.csv.records", "app.formats.word2vec_binary"]
-with atheris.instrument_imports(include=["app"], exclude=KERNELS):
+with atheris.instrument_imports(include=["app"]):
     from app import formats
-    from app.formats import csv, jsonl, npy, parquet, safetensors, word2vec  # noqa: F401
     from app.formats.common import assembly, spark  # noqa: F401
+
+    for name in formats.IMPORT_FORMATS:
+        importlib.import_module(f"app.formats.{name.replace('-', '_')}")
 
 
 OPTIONS = [
@@ -51,6 +47,7 @@ SEEDS = {
         b'Title\n,key,0,1\n0,"a ""b""",0.5,-1\r\n1,c,2,1e3,\n',
         b'key;v\n1;"[1. 2.\n 3.]"\n2;[4,5,6]\n',
         b"1,0.50,1.25\n2,1.50,2.25\nTotal,2.00,3.50\n3,0.10,0.20\n4,0.30,0.40\n5,0.50,0.60",
+        b'"a,b",1,"2"\n" c" , 3, "4"\n',
         b"1\t0,5\t2\n2\t1,5\t3\n",
     ],
     "jsonl": [

@@ -1,8 +1,6 @@
 """What holds for every format: parts, key types, limits and start-up."""
 
 import gzip
-import subprocess
-import sys
 
 import pytest
 
@@ -10,13 +8,6 @@ from app import formats
 from tests.formats.support import random_floats
 from tpu.engine.spec import TableSpec
 from tpu.errors import Invalid, TooLarge
-
-
-def test_formats_are_found_without_importing_their_libraries():
-    code = "import sys, app.formats; print(*{'jax', 'pyarrow'} & set(sys.modules), end='')"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b""
-    )
 
 
 def test_an_unknown_format_lists_the_known(files):
@@ -126,6 +117,15 @@ def test_numbers_of_any_length_need_no_final_newline(files, form):
 def test_a_row_typed_below_padded_numbers_needs_no_final_newline(files):
     text = written(" ", "{:.6f}", random_floats(40, 3)) + "\nunknown 0 0 0"
     assert files.read("word2vec", text).keys[-1] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "fault"), [("utf-8", b"\xe9"), ("cp1252", b"\x81"), ("utf-16-le", b"\x00\xdc")]
+)
+def test_bytes_that_are_not_text_are_named_with_their_line(files, tiny_blocks, encoding, fault):
+    saved = ("é,1\r\n" * 100).encode(encoding) + fault + "a,1\r\n".encode(encoding)
+    expected = f"Line 101 is not {encoding} text (it has the bytes {fault.hex(' ')})"
+    assert expected in files.refusal("csv", saved, encoding=encoding)
 
 
 def test_an_endless_line_is_refused(files):

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from app.formats.common.kernels import cut_at
 from app.formats.common.part import Arrow
-from tpu.arrays import Bytes, Int32s, Int64s
+from tpu.arrays import Bytes, Int64s
 
 
 def as_numpy(array: Arrow) -> NDArray[Any]:
@@ -19,6 +19,11 @@ def as_numpy(array: Arrow) -> NDArray[Any]:
 def first_true(mask: Any) -> int | None:
     flags = mask if isinstance(mask, np.ndarray) else as_numpy(mask)
     return int(flags.argmax()) if flags.any() else None
+
+
+def any_match(strings: Arrow, pattern: str) -> bool:
+    """In long text, a regular expression finds a rare word far sooner than `match_substring`."""
+    return bool(pc.any(pc.match_substring_regex(strings, pattern)).as_py())
 
 
 def strings_from(text: Bytes, offsets: NDArray[np.integer[Any]]) -> Arrow:
@@ -33,19 +38,6 @@ def text_of(strings: Arrow) -> tuple[Bytes, Int64s]:
     _, offset_buffer, text = wide.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(wide) + 1, 8 * wide.offset)
     return np.frombuffer(text or b"", np.uint8)[offsets[0] : offsets[-1]], np.diff(offsets)
-
-
-def split(strings: Arrow, separator: str) -> tuple[Arrow, Int32s]:
-    """All cells, and each string's first among them, then their number.
-
-    Spaces after a separator are dropped. pyarrow's own splitting takes three times as long.
-    """
-    text, lengths = text_of(strings)
-    most_cells = len(lengths) + np.count_nonzero(text == ord(separator))
-    content, offsets = np.empty_like(text), np.zeros(most_cells + 1, np.int32)
-    starts = np.zeros(len(lengths) + 1, np.int32)
-    cut_at(text, lengths, ord(separator), content, offsets, starts)
-    return strings_from(content, offsets[: starts[-1] + 1]), starts
 
 
 def offsets_from(lengths: NDArray[np.integer[Any]]) -> Int64s:

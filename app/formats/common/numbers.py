@@ -47,12 +47,12 @@ def parse_numbers(cells: Arrow, dim: int, place: Place) -> NDArray[np.float64]:
     By way of float64, so that a file gives the same bits here as through NumPy or pandas.
     """
     try:
-        return cast_numbers(cells, dim)
+        return _cast(cells, dim)
     except pa.ArrowInvalid:
         # Spreadsheets pad cells and typeset the minus sign.
         cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
     try:
-        return cast_numbers(cells, dim)
+        return _cast(cells, dim)
     except pa.ArrowInvalid:
         at = first_uncastable(cells, pa.float64())
     cell = cells[at].as_py()
@@ -62,17 +62,13 @@ def parse_numbers(cells: Arrow, dim: int, place: Place) -> NDArray[np.float64]:
     )
 
 
-def cast_numbers(cells: Arrow, dim: int) -> NDArray[np.float64]:
+def _cast(cells: Arrow, dim: int) -> NDArray[np.float64]:
     return as_numpy(cells.cast(pa.float64())).reshape(-1, dim)
 
 
 def check_lengths(lengths: NDArray[Any], dim: int, place: Place) -> None:
     if (at := first_true(lengths != dim)) is not None:
-        raise wrong_length(place(at), int(lengths[at]), dim)
-
-
-def wrong_length(where: str, length: int, dim: int) -> Invalid:
-    return invalid_file(
-        f"{where} has a vector of length {length}, where the file's have {dim}. "
-        "Correct the row or, if the file was cut short, send it again."
-    )
+        raise invalid_file(
+            f"{place(at)} has a vector of length {lengths[at]}, where the file's have {dim}. "
+            "Correct the row or, if the file was cut short, send it again."
+        )

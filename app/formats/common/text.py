@@ -2,23 +2,25 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pyarrow.compute as pc
 
 from app.formats.common.arrow import as_numpy, strings_from
 from app.formats.common.cut_short import refuse_cut_number
-from app.formats.common.kernels import NEWLINE
 from app.formats.common.part import Arrow, invalid_file
 from tpu.arrays import Int64s
 from tpu.errors import Invalid, quoted
 
 BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 4 << 20
+_MARK_FAULTS = "app.formats.mark_faults"
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ def read_lines(path: Path, encoding: str) -> Iterator[Lines]:
 
 
 def lines_of(block: bytes) -> Arrow:
-    """Each with its newline."""
+    """Without their newlines."""
     text = np.frombuffer(block, np.uint8)
-    return strings_from(text, np.append(0, np.flatnonzero(text == NEWLINE) + 1))
+    lines = strings_from(text, np.append(0, np.flatnonzero(text == ord("\n")) + 1))
+    return pc.ascii_rtrim(lines, "\n")
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -60,35 +63,21 @@ def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
 def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, bytes]]:
     """Each block ends in a newline, and comes with the number of its first line."""
     check_encoding(encoding)
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    line, earlier, unfinished, at_start = 1, b"", b"", True
-    with path.open("rb") as file:
-        while True:
-            saved = file.read(BLOCK_BYTES)
-            try:
-                text = decoder.decode(saved, final=not saved)
-                block = unfinished + (text.removeprefix("\ufeff") if at_start else text).encode()
-            except UnicodeError as fault:
-                raise _undecodable(fault, encoding, line) from None
-            at_start = at_start and not text
-            if (at := block.find(0)) >= 0:
-                raise _not_text(line + block.count(NEWLINE, 0, at))
-            if not saved:
-                break
-            end = block.rfind(NEWLINE) + 1
-            unfinished = block[end:]
+    line, earlier = 1, b""
+    with path.open(encoding=encoding, errors=_MARK_FAULTS) as file:
+        while block := _next_block(file, line):
+            end = block.rfind(b"\n") + 1
             if end:
                 yield line, (earlier := block[:end])
-                line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == NEWLINE))
-            if len(unfinished) > MAX_LINE_BYTES:
-                raise invalid_file(
-                    f"Line {line} is longer than {MAX_LINE_BYTES} bytes. "
-                    "Check `format`, and put each row on a line of its own."
-                )
-    if block:
-        if not block.endswith(b"\n"):
-            refuse_cut_number(earlier, block, line)
-        yield line, block.removesuffix(b"\n") + b"\n"
+                line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            if unended := block[end:]:
+                if len(unended) > MAX_LINE_BYTES:
+                    raise invalid_file(
+                        f"Line {line} is longer than {MAX_LINE_BYTES} bytes. "
+                        "Check `format`, and put each row on a line of its own."
+                    )
+                refuse_cut_number(earlier, unended, line)
+                yield line, unended + b"\n"
 
 
 def skipped_title(number: int, text: str) -> str:
@@ -107,13 +96,34 @@ def check_encoding(encoding: str) -> None:
         ) from None
 
 
-def _undecodable(fault: UnicodeError, encoding: str, line: int) -> Invalid:
+def _next_block(file: TextIO, line: int) -> bytes:
+    """It ends in a newline, but at the end of the file or in a line that is too long."""
+    text = ""
+    try:
+        text = file.read(BLOCK_BYTES) + file.readline(MAX_LINE_BYTES + 1)
+        block = (text.removeprefix("\ufeff") if line == 1 else text).encode()
+    except UnicodeError:
+        raise _undecodable(text, line, file.encoding) from None
+    if (at := block.find(0)) >= 0:
+        raise _not_text(line + block.count(b"\n", 0, at))
+    return block
+
+
+def _mark_faults(fault: UnicodeError) -> tuple[str, int]:
+    """As `surrogateescape`, but for any byte. A decoder's own error does not tell the line."""
+    assert isinstance(fault, UnicodeDecodeError)
+    culprit = fault.object[fault.start : fault.end]
+    return "".join(chr(0xDC00 + byte) for byte in culprit), fault.end
+
+
+codecs.register_error(_MARK_FAULTS, _mark_faults)
+
+
+def _undecodable(text: str, line: int, encoding: str) -> Invalid:
     culprit = ""
-    if isinstance(fault, UnicodeDecodeError):
-        wide = fault.encoding.startswith(("utf-16", "utf-32"))
-        before = fault.object[: fault.start].decode(fault.encoding if wide else "ascii", "replace")
-        line += io.StringIO(before, newline=None).read().count("\n")
-        culprit = f" (it has the bytes {fault.object[fault.start : fault.end][:8].hex(' ')})"
+    if marked := re.search("[\udc00-\udcff]{1,8}", text):
+        line += text.count("\n", 0, marked.start())
+        culprit = f" (it has the bytes {bytes(ord(one) - 0xDC00 for one in marked[0]).hex(' ')})"
     return invalid_file(
         f"Line {line} is not {encoding} text{culprit}. Set `encoding` to the one that the file "
         "was saved in, such as latin-1, cp1252 or utf-16. If it is not text, check `format`.",

@@ -28,7 +28,7 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         totals = Totals(warnings if options.keeps_totals else None)
         reader = RowReader(layout, totals, warnings)
         for block in read_records(path, options.encoding, layout.separator):
-            if records := block.from_line(layout.first_line):
+            if records := block.only(block.lines >= layout.first_line):
                 yield reader.batch(records)
         totals.finish()
 

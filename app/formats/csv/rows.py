@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from app.formats.common.arrow import as_numpy, first_true
+from app.formats.common.arrow import as_numpy, first_true, text_of
 from app.formats.common.key_column import missing_key
 from app.formats.common.numbers import parse_numbers
 from app.formats.common.part import Arrow, Batch, Place, ambiguous_file, invalid_file, lines_at
@@ -39,8 +39,8 @@ class RowReader:
         return Batch(keys=keys, values=partial(self._values, records, keys, place), place=place)
 
     def _check_widths(self, records: Records, place: Place) -> None:
-        width, counts = self._layout.width, np.diff(records.starts)
-        if (at := first_true((counts < width) | (records.filled > width))) is not None:
+        width = self._layout.width
+        if (at := first_true((records.widths < width) | (records.filled > width))) is not None:
             raise invalid_file(
                 f"{place(at)} has {records.filled[at]} cells, where the file's first row or header "
                 f"has {width}. Correct or remove the line, put double quotes around a cell that "
@@ -51,8 +51,8 @@ class RowReader:
     def _refuse_second_header(self, records: Records, place: Place) -> None:
         """Files that were joined end to end repeat it, and `word,0,1` would pass for a row."""
         header = self._layout.header
-        last_cells = records.cells.take(records.starts[:-1] + len(header) - 1)
-        starts = records.cells.take(records.starts[:-1])
+        last_cells = records.cells.take(records.starts + len(header) - 1)
+        starts = records.cells.take(records.starts)
         alike = pc.and_(pc.ends_with(starts, header[0]), pc.equal(last_cells, header[-1]))
         for at in as_numpy(pc.indices_nonzero(alike)).tolist():
             first, *rest = records.row(at)
@@ -63,7 +63,7 @@ class RowReader:
                 )
 
     def _keys(self, records: Records, column: int, place: Place) -> Arrow:
-        positions = records.starts[:-1] + column
+        positions = records.starts + column
         keys = records.cells.take(positions)
         if (at := first_true(as_numpy(pc.binary_length(keys)) == 0)) is not None:
             raise missing_key(place(at))
@@ -89,7 +89,7 @@ class RowReader:
 
     def _numbers(self, records: Records, place: Place) -> NDArray[Any]:
         layout = self._layout
-        positions = records.starts[:-1, np.newaxis] + np.array(layout.value_columns, np.int32)
+        positions = records.starts[:, np.newaxis] + np.array(layout.value_columns)
         cells = records.cells.take(positions.ravel())
         if layout.whole_vectors:
             return parse_vectors(cells, layout.dim, place)
@@ -101,10 +101,8 @@ class RowReader:
         """In a file that has both marks, one of them may be grouping thousands."""
         marks = self._decimal_marks
         for mark in ",.":
-            if (
-                mark not in marks
-                and (at := first_true(pc.match_substring(cells, mark))) is not None
-            ):
+            if mark not in marks and ord(mark) in text_of(cells)[0]:
+                at = first_true(pc.match_substring(cells, mark)) or 0
                 marks[mark] = f"{place(at // self._layout.dim)} has {quoted(cells[at].as_py())}"
         if len(marks) == 2:
             raise ambiguous_file(

@@ -10,24 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from app.formats.common.arrow import first_true
 from app.formats.common.binary import FileArray
 from app.formats.common.choices import choose
-from app.formats.common.interface import Export, ReadOptions
-from app.formats.common.numbers import check_finite
+from app.formats.common.interface import ReadOptions
 from app.formats.common.part import Batch, Part, check_dim, rows_from
 from app.formats.safetensors.export import VERSION_KEY, open_export, write
-from app.formats.safetensors.header import (
-    FLOATS,
-    Header,
-    Layout,
-    altered,
-    read_header,
-    write_header,
-)
+from app.formats.safetensors.header import FLOATS, read_header
 from app.formats.safetensors.keys import choose_keys, key_runs, refuse_unused_keys
-from tpu.engine.spec import TableSpec
-from tpu.errors import Invalid, quoted
 
 __all__ = ["CHOICES", "open_part", "write"]
 
