@@ -40,7 +40,9 @@ def test_a_key_may_start_with_a_zero_width_space_in_any_block(files, tiny_blocks
     assert files.read("csv", "a,1\n" + '\ufeffb,"2"\n' * 30).keys == ["a", *["\ufeffb"] * 30]
 
 
-@pytest.mark.parametrize("row", ['"Weird Al" Yankovic,1,2', 'c,"1"5,2', '"c,1,2', '",1,2'])
+@pytest.mark.parametrize(
+    "row", ['"Weird Al" Yankovic,1,2', '"c" "d",1,2', 'c,"1"5,2', '"c,1,2', '",1,2']
+)
 @pytest.mark.parametrize("rows_below", [0, 30])
 def test_a_stray_quote_is_refused(files, tiny_blocks, row, rows_below):
     text = '"a",1,2\n\n' * 20 + f"{row}\n" + "b,3,4\n" * rows_below

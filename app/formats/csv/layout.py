@@ -63,7 +63,7 @@ def _choose_separator(path: Path, encoding: str) -> tuple[str, list[Row]]:
     faults: dict[str, Invalid] = {}
     for separator, sample in samples.items():
         try:
-            for records in islice(filter(None, read_records(path, encoding, separator)), 2):
+            for records in islice(read_records(path, encoding, separator), 2):
                 for at in range(min(len(records), _SAMPLE_RECORDS - len(sample))):
                     if records.filled[at] > _MAX_CELLS:
                         check_dim(int(records.filled[at]) - 1)
