@@ -6,7 +6,6 @@ from dataclasses import replace
 from app import formats
 from app.store.operations import Task
 from app.transfer.sources import Source
-from tpu.engine.features import check_range
 from tpu.engine.keys import Keys
 from tpu.engine.spec import TableSpec
 from tpu.errors import TooLarge
@@ -41,8 +40,3 @@ class Deletes:
         source.check_whole()
         keys = Keys.join(batches or [Keys.empty(spec.key)])
         return keys[keys.group()[1]]
-
-
-def check_deletable(keys: Keys, spec: TableSpec) -> None:
-    if spec.rows is not None:
-        check_range(keys, spec.rows, "delete_source")

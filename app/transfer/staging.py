@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from app import formats
 from app.store.encoding.parts import Folder, StoredTable
 from app.store.operations import Task
-from app.transfer.deletes import Deletes, check_deletable
+from app.transfer.deletes import Deletes
 from app.transfer.delta import Delta
 from app.transfer.fitting import Fitting
 from app.transfer.incoming import Incoming
@@ -16,6 +16,7 @@ from app.transfer.read_ahead import read_ahead
 from app.transfer.rehearsal import Rehearsal
 from app.transfer.sources import Source
 from app.transfer.target import Target
+from tpu.engine.features import check_range
 from tpu.engine.keys import Keys
 from tpu.engine.table import Table
 from tpu.errors import Conflict, Invalid
@@ -82,7 +83,8 @@ class Staged(ExitStack):
             with self._target.blaming(self.name, "delete_source"):
                 source = reading.sources[options.delete_source]
                 self._deletes = reading.deletes.read(self.name, source, self.spec)
-                check_deletable(self._deletes, before or self.spec)
+                if (rows := (before or self.spec).rows) is not None:
+                    check_range(self._deletes, rows, "delete_source")
 
     def rehearse(self, rehearsal: Rehearsal) -> None:
         def written_into() -> Table | None:

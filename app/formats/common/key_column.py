@@ -17,7 +17,7 @@ from tpu.engine.keys import MAX_KEY_BYTES, Keys, KeyType
 from tpu.errors import Invalid, TooLarge, quoted
 from tpu.executors.interface import MAX_SLOTS
 
-PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
+_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 _RANGES = {"int64": "-2^63 to 2^63-1", "uint64": "0 to 2^64-1", "index": f"0 to {MAX_SLOTS - 1}"}
 
 
@@ -133,7 +133,7 @@ def _string_keys(texts: Arrow, limit: int, place: Place) -> Keys:
 
 
 def _first_not_plain(texts: Arrow) -> int | None:
-    return first_true(pc.invert(pc.match_substring_regex(texts, PLAIN_INTEGER).fill_null(True)))
+    return first_true(pc.invert(pc.match_substring_regex(texts, _PLAIN_INTEGER).fill_null(True)))
 
 
 def _misfit(column: Arrow, at: int, key_type: KeyType, place: Place) -> Invalid:

@@ -1,7 +1,7 @@
 """safetensors: any matrix in a model's weights, or our own export of a whole table.
 
-The library checks a file, but would map all of it to read and hold all of it to write, so the
-tensors' bytes are moved here.
+The library checks a file, but holds a whole tensor to read slices of it, and all of them to write,
+so the tensors' bytes are moved here.
 """
 
 from collections.abc import Iterator
