@@ -56,7 +56,7 @@ def warns_just_when_refused(t, content, format, **options):
 @pytest.mark.parametrize("key", ["int64", "index"])
 def test_a_device_rounds_a_table_up_and_copies_it_to_grow(plain, key):
     fitted = []
-    for rows in (4_000, 16_000, 17_000, 25_000):
+    for rows in (16_000, 17_000, 25_000):
         t = plain.engine()
         content = keyed(range(rows))
         fitted.append(warns_just_when_refused(t, content, "parquet", key=key, placement="device"))

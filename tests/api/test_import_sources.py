@@ -104,10 +104,12 @@ def test_an_asynchronous_import_reports_its_result_or_its_error(api):
 def test_every_kind_of_import_survives_a_kill(tmp_path, placement):
     # More than the eight pieces of 8 MiB above which an upsert goes to a copy of the table.
     wide = np.arange(9000, dtype=np.float32)[:, None] + np.zeros(2048, np.float32)
+    # Tables of one shape share their device programs.
+    narrow = {"dim": 2, "optimizer": SGD, "initializer": {"type": "zeros"}}
     with Server(tmp_path / "data", devices=2) as server:
         engine = Api(server, "packed", placement).create(
-            t={"dim": 2, "optimizer": SGD},
-            index={"dim": 2, "key": "index", "rows": 1},
+            t=narrow,
+            index=narrow | {"key": "index", "rows": 1},
             wide={"dim": 2048, "key": "index", "rows": 9001},
         )
         engine.load("1,1,2\n2,0,0\n", "csv")

@@ -146,9 +146,9 @@ def _cut_even(block: bytes, separator: str, line: int) -> _Cut | None:
 
 
 def _cut_uneven(block: bytes, separator: str, line: int) -> _Cut:
-    lines = list(io.StringIO(block.decode(), newline="\n"))
+    lines = io.BytesIO(block).readlines()
     # A reader that fails on the extra line has found an open quote, and not a stray one.
-    reader = csv.reader([*lines, ""], delimiter=separator, strict=True)
+    reader = csv.reader(map(bytes.decode, [*lines, b""]), delimiter=separator, strict=True)
     rows, numbers, used = [], [], 0
     with suppress(csv.Error):
         for row in reader:
