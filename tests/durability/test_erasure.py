@@ -1,7 +1,9 @@
 """A deleted row leaves every file in time, and the journal gives its space back."""
 
+import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,8 +36,9 @@ def clock(monkeypatch):
 
 
 def files_holding(folder, secret):
+    """The server may remove a file or a folder meanwhile."""
     found = []
-    for path in folder.rglob("*"):
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
         with suppress(OSError):
             if "compiled" not in path.parts and secret in path.read_bytes():
                 found.append(path)
