@@ -1,6 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
+from tests.support.server import wait_until
+from tpu.engine.changes import EditTables
 from tpu.engine.key_index import HashIndex
 from tpu.engine.keys import Keys
 from tpu.engine.sample import draw, sampled
@@ -46,3 +50,36 @@ def test_a_sample_leaves_the_lock_of_lookups_free(holding, driver):
     holding([1, 2, 3])
     with sampled(driver.catalog, "e", "t", 2, 10) as sample, driver.catalog.lock.writing(0):
         assert len(sample.norms()) == 2
+
+
+def keys_sampled(catalog, name):
+    with sampled(catalog, "e", name, 10, 10) as sample:
+        return sample.version, sorted(sample.table.index.keys_at(sample.slots).words)
+
+
+def test_a_sample_waits_only_for_writes_to_its_own_table(holding, driver):
+    holding([1])
+    driver.apply(EditTables("e", {"other": driver.table.spec}))
+    gate, version = driver.table.store.scan_gate, driver.catalog.version
+    with ThreadPoolExecutor() as threads:
+        with gate.reading():  # As a long search does.
+            threads.submit(driver.upsert, [2], [[1]])
+            wait_until(lambda: not gate.try_read() or gate.end_read(), "the writer to wait")
+            own = threads.submit(keys_sampled, driver.catalog, "t")
+            other = threads.submit(keys_sampled, driver.catalog, "other")
+            assert other.result(60) == (version, [])
+        assert own.result() == (version + 1, [1, 2])
+
+
+def test_a_table_that_is_replaced_at_its_gate_is_not_the_one_sampled(holding, driver, monkeypatch):
+    holding([1])
+    gate, spec = driver.table.store.scan_gate, driver.table.spec
+    reading = gate.reading
+
+    def replace_first():
+        driver.apply(EditTables("e", {"t": None}))
+        driver.apply(EditTables("e", {"t": spec}))
+        return reading()
+
+    monkeypatch.setattr(gate, "reading", replace_first)
+    assert keys_sampled(driver.catalog, "t") == (driver.catalog.version, [])

@@ -63,10 +63,17 @@ class Sample:
 def sampled(catalog: Catalog, engine: str, name: str, size: int, limit: int) -> Iterator[Sample]:
     """`size` rows, or all of a smaller table. Writes to that table wait until the block ends."""
     with ExitStack() as held:
-        with catalog.paused:
-            state, version = catalog.resolve(engine), catalog.version
-            table = held.enter_context(state.table(name).retain())
+        # Not under `paused`, which the writer holds while it waits for a search of any table.
+        while True:
+            with catalog.lock.reading():
+                state = catalog.resolve(engine)
+                table = held.enter_context(state.table(name).retain())
             held.enter_context(table.store.scan_gate.reading())
+            with catalog.lock.reading():
+                if catalog.resolve(engine) is state:
+                    version = catalog.version
+                    break
+            held.close()
         size = min(size, table.index.count)
         if size > limit:
             rule = f"A sample may hold {limit:,} rows. Ask for fewer, or raise --max-keys."
