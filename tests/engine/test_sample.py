@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -83,3 +84,14 @@ def test_a_table_that_is_replaced_at_its_gate_is_not_the_one_sampled(holding, dr
 
     monkeypatch.setattr(gate, "reading", replace_first)
     assert keys_sampled(driver.catalog, "t") == (driver.catalog.version, [])
+
+
+def test_a_sample_lets_a_run_of_changes_end_first(holding, driver):
+    def end_the_run(timeout):
+        driver.upsert([2], [[1]])
+        return True
+
+    holding([1])
+    driver.catalog.search_turnstile = Mock(acquire=end_the_run)
+    assert keys_sampled(driver.catalog, "t")[1] == [1, 2]
+    driver.catalog.search_turnstile.release.assert_called_once()
