@@ -1,7 +1,8 @@
-"""A reply that is written aside as long work, and then streamed."""
+"""Work that ends when its caller leaves, and a reply that is written aside and then streamed."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, TypeVar
 
 from fastapi import Response
@@ -14,24 +15,37 @@ from app.store.operations import Task
 Result = TypeVar("Result")
 
 
+@contextmanager
+def watching(exchange: Exchange) -> Iterator[Callable[[], None]]:
+    """Gives a check for any thread, which raises once the caller has gone.
+
+    Or a caller who times out and retries would take every worker, and fill the disk.
+    """
+    gone = asyncio.create_task(exchange.wait_until_gone())
+
+    def check() -> None:
+        if gone.done():
+            raise Disconnected
+
+    try:
+        yield check
+    finally:
+        gone.cancel()
+
+
 async def while_awaited(call: Call, work: Callable[[Callable[[], None]], Result]) -> Result:
-    """`work` is given a check to call between its pieces, which raises once the caller has gone."""
-    call.exchange.admit()
-    gone = asyncio.create_task(call.exchange.wait_until_gone())
+    """Long work. It is given a check to call between its pieces."""
 
     def run(task: Task) -> Result:
         def check() -> None:
             task.check()
-            # Or a caller who times out and retries would take every worker, and fill the disk.
-            if gone.done():
-                raise Disconnected
+            check_caller()
 
         return work(check)
 
-    try:
+    call.exchange.admit()
+    with watching(call.exchange) as check_caller:
         return await asyncio.wrap_future(call.context.store.operations.run(run))
-    finally:
-        gone.cancel()
 
 
 async def send_file(exchange: Exchange, file: IO[bytes], headers: Mapping[str, object]) -> Response:

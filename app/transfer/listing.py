@@ -45,30 +45,30 @@ class Lister(NamedTuple):
         with self.catalog.paused:
             table, version = self.catalog.resolve(engine).table(name), self.catalog.version
             copy = TableCopy(table, keys_only=True)
-
-        def pieces() -> Iterator[Keys]:
-            for rows in copy.pieces():
-                check()
-                yield rows.keys
-
         with copy:
-            return Listing(*self._spool(pieces(), copy.spec.key), version, copy.spec.key, copy.rows)
+            written = self._spool((rows.keys for rows in copy.pieces()), copy.spec.key, check)
+            return Listing(*written, version, copy.spec.key, copy.rows)
 
-    def sample(self, engine: str, name: str, size: int, limit: int) -> Listing:
+    def sample(
+        self, engine: str, name: str, size: int, limit: int, check: Callable[[], None]
+    ) -> Listing:
         with sampled(self.catalog, engine, name, size, limit) as sample:
             table, slots = sample.table, sample.slots
             pieces = (
                 table.index.keys_at(slots[first : first + _KEYS_AT_ONCE])
                 for first in range(0, len(slots), _KEYS_AT_ONCE)
             )
-            written = self._spool(pieces, table.spec.key)
+            written = self._spool(pieces, table.spec.key, check)
             return Listing(*written, sample.version, table.spec.key, len(slots))
 
-    def _spool(self, pieces: Iterable[Keys], key_type: KeyType) -> tuple[IO[bytes], int]:
+    def _spool(
+        self, pieces: Iterable[Keys], key_type: KeyType, check: Callable[[], None]
+    ) -> tuple[IO[bytes], int]:
         """A short list stays in memory, so it can be had while the disk is full."""
         with writing_to_disk("the list of keys"), ExitStack() as on_error:
             file = on_error.enter_context(SpooledTemporaryFile(MiB, dir=str(self.scratch)))
             for keys in pieces:
+                check()
                 for lines in json_lines(keys, key_type):
                     if file.tell() + len(lines) > MiB:
                         self.room.check_bulk("the list of keys", len(lines))

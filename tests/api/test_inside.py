@@ -1,11 +1,14 @@
 """`keys` and `stats`."""
 
 import json
+import socket
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 from tests.api.support import meanwhile, random_rows, refused
+from tests.support.server import wait_until
 
 AWKWARD = ["", "<b>x</b>", 'a"b\\c', "new\nline\r", "\x00\x1f\x7f", "a,b", "é\x85\u2028\u2029ÿ😀"]
 
@@ -120,6 +123,19 @@ def test_a_long_list_is_of_one_version_while_keys_come_and_go(placed):
         lists = [keys_of(engine) for _ in range(3)]
     for keys, version in lists:
         assert set(keys) == set(map(name, range(first - version, count + first - version)))
+
+
+@pytest.mark.parametrize("route", ["keys", "stats"])
+def test_a_sample_ends_when_its_caller_leaves(plain, server, route):
+    engine = plain.create(t={"dim": 1, "key": "index", "rows": 2**20})
+    ended_early = f'/{route}",status="499"'
+    request = f"GET {engine.path}/tables/t/{route}?sample={2**20} HTTP/1.1\r\nHost: localhost"
+    with ExitStack() as callers:
+        for _ in range(20):  # More than there are threads.
+            caller = callers.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            caller.sendall(f"{request}\r\n\r\n".encode())
+        server.http.get("/livez")
+    wait_until(lambda: ended_early in server.http.get("/metrics").text, "their end", 30)
 
 
 @pytest.mark.parametrize("route", ["keys", "stats"])

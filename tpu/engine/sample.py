@@ -1,6 +1,6 @@
 """A uniform sample of a table's rows, and its statistics. As a search, it holds up no lookup."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,11 +42,12 @@ class Sample:
     slots: Slots
     """In random order."""
 
-    def norms(self) -> NDArray[np.float64]:
-        """In float64, whose range holds the square of any float32."""
+    def norms(self, check: Callable[[], None] = lambda: None) -> NDArray[np.float64]:
+        """In float64, whose range holds the square of any float32. `check` may end the work."""
         table, norms = self.table, np.empty(len(self.slots))
         size = max(1, _PIECE_BYTES // table.format.row_bytes)
         for first in range(0, len(norms), size):
+            check()
             stored = table.executor.gather(table.store.buffer, self.slots[first : first + size])
             rows = table.format.decode(stored)
             norms[first : first + size] = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)

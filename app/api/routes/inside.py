@@ -1,5 +1,6 @@
 """A look inside a table: its keys and its statistics."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from app.api import schemas
 from app.api.call import AdminCall, Call, ReadCall
-from app.api.downloads import send_file, while_awaited
+from app.api.downloads import Result, send_file, watching, while_awaited
 from app.api.openapi import BINARY, ERRORS
 from app.api.routes.engines import EngineName, TableName
 from app.store.journal.replies import Reply
@@ -43,7 +44,7 @@ async def list_keys(
         listing = await while_awaited(call, partial(lister.every_key, engine, table))
     else:
         work = partial(lister.sample, engine, table, sample, context.settings.max_keys)
-        listing = await context.reads.run(work, None, context.reads.search_threads)
+        listing = await _sampling(call, work)
     headers = {
         "content-type": _JSON_LINES,
         "content-length": listing.size,
@@ -66,13 +67,10 @@ async def table_stats(
     context = call.context
     await _begin(call, min_version)
 
-    def measure() -> dict[str, Any]:
+    def measure(check: Callable[[], None]) -> dict[str, Any]:
         with sampled(context.catalog, engine, table, sample, context.settings.max_keys) as drawn:
-            rows, norms, ages = (
-                drawn.table.index.count,
-                drawn.norms(),
-                drawn.ages(now_microseconds()),
-            )
+            rows, norms = drawn.table.index.count, drawn.norms(check)
+            ages = drawn.ages(now_microseconds())
         spreads = {"norm": Spread.of(norms), "age_seconds": Spread.of(ages)}
         return {
             "engine": drawn.engine,
@@ -83,11 +81,22 @@ async def table_stats(
             **{name: spread and spread._asdict() for name, spread in spreads.items()},
         }
 
-    measured = await context.reads.run(measure, None, context.reads.search_threads)
-    return call.respond(Reply(200, measured))
+    return call.respond(Reply(200, await _sampling(call, measure)))
 
 
 async def _begin(call: Call, min_version: int) -> None:
     call.refuse_parameters("sample", "min_version")
     call.exchange.admit()
     await call.context.reads.reach(min_version, call.exchange, None)
+
+
+async def _sampling(call: Call, work: Callable[[Callable[[], None]], Result]) -> Result:
+    """Searches and writes wait for it, so it ends as soon as its caller has gone."""
+
+    def run() -> Result:
+        check()
+        return work(check)
+
+    reads = call.context.reads
+    with watching(call.exchange) as check:
+        return await reads.run(run, None, reads.search_threads)
