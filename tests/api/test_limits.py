@@ -59,6 +59,14 @@ def test_keys_and_bags_are_counted_over_the_whole_request(engine):
             request()
 
 
+def test_statistics_keep_their_default_sample(strict):
+    engine = Api(strict).create(t={"dim": 1, "key": "index", "rows": 10_001})
+    path = f"{engine.path}/tables/t"
+    assert strict.call("GET", f"{path}/stats")["sampled"] == 10_000
+    strict.call("GET", f"{path}/stats?sample=10001", status=413)
+    strict.call("GET", f"{path}/keys?sample=11", status=413)
+
+
 def test_features(engine):
     features = {name: {"table": "t", "keys": []} for name in "abcd"}
     engine.lookup({name: features[name] for name in "abc"})

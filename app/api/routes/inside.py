@@ -18,6 +18,7 @@ from tpu.engine.sample import Spread, sampled
 
 router = APIRouter(prefix="/v1/engines/{engine}/tables/{table}", tags=["inside"], responses=ERRORS)
 
+_MEASURED_ROWS = 10_000
 _JSON_LINES = "application/jsonl"
 _HEADERS = "`Embed-Version` names the version, `Embed-Key` the key type, `Embed-Keys` their number."
 _SAMPLE = Query(ge=1, description="So many rows at random, or all of a smaller table.")
@@ -60,15 +61,17 @@ async def table_stats(
     call: ReadCall,
     engine: EngineName,
     table: TableName,
-    sample: Annotated[int, _SAMPLE] = 10_000,
+    sample: Annotated[int, _SAMPLE] = _MEASURED_ROWS,
     min_version: MinVersion = 0,
 ) -> Response:
     """The norms and ages of a uniform sample of the rows."""
     context = call.context
     await _begin(call, min_version)
+    # A low --max-keys must not refuse a caller who asked for nothing.
+    limit = max(context.settings.max_keys, _MEASURED_ROWS)
 
     def measure(check: Callable[[], None]) -> dict[str, Any]:
-        with sampled(context.catalog, engine, table, sample, context.settings.max_keys) as drawn:
+        with sampled(context.catalog, engine, table, sample, limit) as drawn:
             rows, norms = drawn.table.index.count, drawn.norms(check)
             ages = drawn.ages(now_microseconds())
         spreads = {"norm": Spread.of(norms), "age_seconds": Spread.of(ages)}
