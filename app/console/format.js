@@ -6,7 +6,11 @@ export const count = (number) => number.toLocaleString("en-US");
 
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-export const percent = (share) => `${Number((100 * share).toFixed(share < 0.1 ? 1 : 0))}%`;
+/** With more digits near the ends, so that one row in 10,000 is neither 0% nor 100%. */
+export function percent(share) {
+  const value = 100 * share;
+  return `${Number(value < 10 ? value.toPrecision(2) : value.toFixed(value > 99 ? 2 : 0))}%`;
+}
 
 /** Four significant digits. */
 export function figure(number) {

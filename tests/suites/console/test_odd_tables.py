@@ -114,3 +114,11 @@ def test_one_huge_dimension(console, server):
     console.page.get_by_label("Dot", exact=True).check()
     expect(console["#neighbours [role=alert]"]).to_contain_text("float32")
     expect(console["#row"]).to_contain_text("3.00e+38")
+
+
+def test_a_share_is_not_rounded_to_none_or_all(console, server):
+    rows = {key: [float(key == 0)] for key in range(1000)}
+    create(server, "shares", rows, "int64", admit_probability=0.0001)
+    console.open(server, "shares")
+    expect(console["#stats"]).to_contain_text("Zero rows: 999 (99.9%)")
+    expect(console["#facts"]).to_contain_text("Admits0.01%")
