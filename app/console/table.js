@@ -3,7 +3,7 @@
 import { go, link, place } from "./address.js";
 import { SERVER } from "./api.js";
 import { byId, el, notice, put, terms } from "./dom.js";
-import { bytes, count, duration, percent, shortKey } from "./format.js";
+import { bytes, count, duration, keyText, percent, shortKey } from "./format.js";
 import { findNeighbours, showNeighbours } from "./neighbours.js";
 import { newestOnly } from "./panel.js";
 import { showProjection } from "./projection.js";
@@ -59,7 +59,7 @@ function showKey() {
   const key = typed === null ? null : canonical(typed, table);
   open.address = link({});
   // A change of metric leaves what is being typed.
-  if (key !== open.key) byId("key").value = key ?? "";
+  if (key !== open.key) byId("key").value = boxText(key ?? "");
   open.key = key;
   byId("find").elements.metric.value = metric;
   const names = [key !== null && shortKey(key), `${table.engine}/${table.name}`, TITLE];
@@ -72,6 +72,9 @@ function showKey() {
   showProjection(view);
   showRow(view);
 }
+
+/** A text box drops line ends, which would leave another key. */
+const boxText = (key) => (/[\r\n]/.test(key) ? keyText(key) : key);
 
 /** An integer as the server spells it, so that "007" and "7" are one point of the projection. */
 function canonical(key, table) {
@@ -111,7 +114,8 @@ function noRows({ engine, name }) {
 
 byId("find").addEventListener("submit", (event) => {
   event.preventDefault();
-  const typed = byId("key").value;
+  const { value } = byId("key");
+  const typed = open.key && value === boxText(open.key) ? open.key : value;
   const key = open.table.spec.key === "string" ? typed : typed.trim() || null;
   if (key === place().key) showKey();
   else go({ key });

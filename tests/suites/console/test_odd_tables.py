@@ -122,3 +122,14 @@ def test_a_share_is_not_rounded_to_none_or_all(console, server):
     console.open(server, "shares")
     expect(console["#stats"]).to_contain_text("Zero rows: 999 (99.9%)")
     expect(console["#facts"]).to_contain_text("Admits0.01%")
+
+
+def test_a_key_of_two_lines_can_be_looked_up_again(console, server):
+    create(server, "lines", {"a\nb": [1, 2], "ab": [2, 1]})
+    console.open(server, "lines", key="a\nb")
+    console.wait_for("a\nb")
+    with console.page.expect_request("**/search") as searching:
+        console.press("Look up")
+    assert searching.value.post_data_json["query"]["keys"] == ["a\nb"]
+    console.look_up("ab")
+    console.wait_for("ab")
