@@ -49,7 +49,7 @@ function showTrouble(error) {
   trouble = error;
 }
 
-/** Takes all data off the page, and asks for a key. */
+/** Hides all data, and asks for a key. */
 function lock() {
   const refused = "The server does not know that key. Check it, and enter it again.";
   const reason = apiKey() ? refused : "This server needs a key.";

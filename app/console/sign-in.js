@@ -36,16 +36,16 @@ export function closeSignIn() {
 }
 
 export function whenKeyChanges(changed) {
-  function use(next) {
-    keepKey(next);
-    closeSignIn();
-    changed();
-  }
   byId("forget-key").hidden = !key;
-  byId("forget-key").addEventListener("click", () => use(""));
+  byId("forget-key").addEventListener("click", () => {
+    keepKey("");
+    location.reload(); // Hidden panels and the scripts' memory still hold what the key has read.
+  });
   byId("sign-in-cancel").addEventListener("click", closeSignIn);
   byId("sign-in").addEventListener("submit", (event) => {
     event.preventDefault();
-    use(byId("api-key").value.trim());
+    keepKey(byId("api-key").value.trim());
+    closeSignIn();
+    changed();
   });
 }

@@ -57,7 +57,7 @@ def test_it_asks_for_a_key_and_shows_what_its_scope_allows(console, keyed):
     assert "secret" not in str([urls, console.page.content(), console.page.context.storage_state()])
     console.press("Forget API key")
     expect(console["#sign-in"]).to_contain_text("This server needs a key")
-    assert "private" not in console["body"].inner_text()
+    assert "private" not in console.page.content()
     assert console.page.evaluate("sessionStorage.length") == 0
 
 
