@@ -115,10 +115,13 @@ class AsyncConnections:
         self._endpoint, self._blocking = endpoint, Connections(endpoint)
         self._multi: pycurl.AsyncCurlMulti | None = None
         self._idle: list[Transfer] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._turns = asyncio.Semaphore(_MOST_ASYNC_CALLS)
         self._calls, self._is_closed = 0, False
 
     async def exchange(self, request: Request) -> Received:
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._move_to(loop)
         await self._take_turn(request.timeout)
         self._calls += 1
         try:
@@ -139,6 +142,15 @@ class AsyncConnections:
         if (multi := self._multi) and not self._calls:
             self._multi = None
             await multi.aclose()
+
+    def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
+        """pycurl's multi and a semaphore each serve only the loop that first used them."""
+        if self._calls:
+            raise RuntimeError(
+                "This AsyncClient has calls in progress on another event loop. Make one for each."
+            )
+        # The old multi is left to the collector, since it may be a parent process's.
+        self._loop, self._multi, self._turns = loop, None, asyncio.Semaphore(_MOST_ASYNC_CALLS)
 
     async def _take_turn(self, timeout: float | None) -> None:
         if not self._turns.locked():  # A timer would cost a twentieth of a small call.

@@ -82,6 +82,30 @@ def test_many_tasks_take_turns_on_the_same_connections():
     asyncio.run(check())
 
 
+def test_a_client_serves_one_loop_after_another(server):
+    async def use():
+        assert all(await asyncio.gather(*(client.live() for _ in range(MOST_CONNECTIONS + 1))))
+
+    client = AsyncClient(server.url, retries=0)
+    for run in (asyncio.run, uvloop.run, asyncio.run):
+        run(use())
+    asyncio.run(client.aclose())
+
+
+def test_two_loops_at_once_are_refused():
+    async def check():
+        async with connected() as (client, peer):
+            peer.barrier = asyncio.Barrier(2)
+            call = asyncio.create_task(client.metrics())
+            await asyncio.sleep(0)
+            with pytest.raises(RuntimeError, match="another event loop"):
+                await asyncio.to_thread(asyncio.run, client.metrics())
+            await peer.barrier.wait()
+            assert await call == "ok"
+
+    asyncio.run(check())
+
+
 def test_a_call_that_outlives_its_client_closes_its_connection():
     async def check():
         async with connected() as (client, peer):
