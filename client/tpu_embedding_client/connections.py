@@ -71,6 +71,7 @@ class _Connection:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._transfer, self._multi, self.pid = Transfer(endpoint), pycurl.CurlMulti(), os.getpid()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, 1)  # An upload's replaces the one that was kept.
         _socket_owners.add(self._multi)
 
     def exchange(self, request: Request, abandoned: Event | None) -> Received:

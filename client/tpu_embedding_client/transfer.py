@@ -48,6 +48,8 @@ class Transfer:
         setopt(pycurl.HTTPHEADER, request.headers)
         if self._feeder:
             setopt(pycurl.UPLOAD, True)
+            # If a kept connection has just closed, libcurl cannot start the upload again.
+            setopt(pycurl.FRESH_CONNECT, True)
             setopt(pycurl.READFUNCTION, self._feeder.read)
         else:
             setopt(pycurl.POSTFIELDS, request.content)
@@ -81,6 +83,7 @@ class Transfer:
         # An idle handle must not keep a large body alive.
         if self._feeder:
             self.handle.setopt(pycurl.UPLOAD, False)
+            self.handle.setopt(pycurl.FRESH_CONNECT, False)
             self.handle.unsetopt(pycurl.READFUNCTION)
         self.handle.setopt(pycurl.POSTFIELDS, b"")
         del self._request, self._feeder

@@ -1,5 +1,6 @@
 """What a balancer, other threads or Ctrl-C may do to a connection, over real sockets."""
 
+import io
 import os
 import resource
 import signal
@@ -101,6 +102,23 @@ def test_no_call_waits_for_another_calls_connection():
 def test_a_kept_connection_that_closes_unanswered_is_replaced_at_once(scripted):
     client, _ = scripted([PLAIN, b""], [PLAIN])
     assert [client.metrics() for _ in range(2)] == ["ok"] * 2
+
+
+def test_an_upload_is_not_risked_on_a_kept_connection(connect):
+    def serve():
+        for reply in (PLAIN, PLAIN.replace(b"200 OK", b"413 Too Large")):
+            connection = held.enter_context(listener.accept()[0])
+            connection.recv(4096)
+            connection.sendall(reply)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as held:
+        listener.settimeout(20)
+        held.enter_context(ThreadPoolExecutor(1)).submit(serve)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        client = connect(url, retries=0, long_timeout=20)
+        assert client.metrics() == "ok"
+        with pytest.raises(TooLarge):
+            client.import_table("e", "t", io.BytesIO(b"1,2\n"), format="csv")
 
 
 def test_a_silent_address_does_not_hide_a_names_others(connect, server):
