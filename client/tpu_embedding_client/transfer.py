@@ -1,5 +1,6 @@
 """One request and its reply, in libcurl's terms. Every call of both clients is a `Transfer`."""
 
+import math
 import time
 from collections.abc import Iterator
 from threading import Event
@@ -11,6 +12,7 @@ from .errors import ConnectionFailed, TimedOut, Untrusted
 from .steps import Received, Request
 
 _LONGEST_TICK_SECONDS = 0.1
+_DAY_SECONDS = 86_400
 _PROGRESS = (pycurl.PRETRANSFER_TIME_T, pycurl.SIZE_UPLOAD_T, pycurl.SIZE_DOWNLOAD_T)
 _OPTIONS = {
     pycurl.NOSIGNAL: True,
@@ -46,6 +48,9 @@ class Transfer:
         setopt(pycurl.URL, request.url)
         setopt(pycurl.CUSTOMREQUEST, request.verb)
         setopt(pycurl.HTTPHEADER, request.headers)
+        # When libcurl replaces a kept connection, `is_sent` still tells of the old one.
+        connect_seconds = min(request.timeout or _DAY_SECONDS, _DAY_SECONDS)
+        setopt(pycurl.CONNECTTIMEOUT_MS, math.ceil(1000 * connect_seconds))
         if self._feeder:
             setopt(pycurl.UPLOAD, True)
             # If a kept connection has just closed, libcurl cannot start the upload again.

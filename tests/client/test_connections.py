@@ -13,7 +13,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from tpu_embedding_client import Client, ConnectionFailed, TooLarge
+from tpu_embedding_client import Client, ConnectionFailed, TimedOut, TooLarge
 
 from tests.support.server import Server
 
@@ -102,6 +102,25 @@ def test_no_call_waits_for_another_calls_connection():
 def test_a_kept_connection_that_closes_unanswered_is_replaced_at_once(scripted):
     client, _ = scripted([PLAIN, b""], [PLAIN])
     assert [client.metrics() for _ in range(2)] == ["ok"] * 2
+
+
+def test_long_work_does_not_wait_without_limit_for_that_replacement(connect):
+    def serve():
+        with listener.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(PLAIN)
+            connection.recv(4096)
+            return socket.create_connection(listener.getsockname())  # It fills the backlog.
+
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        listener.settimeout(20)
+        client = connect(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=1, retries=0)
+        with ThreadPoolExecutor(1) as pool:
+            served = pool.submit(serve)
+            assert client.metrics() == "ok"
+            with pytest.raises(TimedOut):
+                client.take_snapshot()
+        served.result().close()
 
 
 def test_an_upload_is_not_risked_on_a_kept_connection(connect):
