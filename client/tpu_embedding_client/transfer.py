@@ -99,6 +99,11 @@ class Transfer:
             return self._feeder.fault
         if code == pycurl.E_OPERATION_TIMEDOUT:
             return TimedOut(f"{self._url} did not answer in time.")
+        if message.startswith("Unsupported proxy"):  # It goes on to quote the password.
+            return ValueError(
+                "The proxy's URL, from `proxy` or the environment, is not valid. Check its scheme "
+                "and port, and percent-encode any password."
+            )
         kind = Untrusted if code == pycurl.E_PEER_FAILED_VERIFICATION else ConnectionFailed
         return kind(f"The connection to {self._url} failed: {message}")
 

@@ -60,3 +60,10 @@ def test_which_calls_pass_by_the_proxy(connect, server, proxy, host, monkeypatch
 
     assert connect(server.url, proxy=proxy.url).ready()
     assert proxy.asked == [f"GET 127.0.0.1:{server.port}/readyz"]
+
+
+@pytest.mark.parametrize("url", ["http://me:secret/@127.0.0.1:1", "htp://me:secret@127.0.0.1:1"])
+def test_a_bad_proxy_is_refused_without_showing_its_password(connect, server, url):
+    with pytest.raises(ValueError, match="proxy's URL") as refused:
+        connect(server.url, proxy=url).node()
+    assert "secret" not in str(refused.value)
