@@ -129,6 +129,8 @@ class Core(ABC):
         except (msgspec.DecodeError, UnicodeError):
             text = received.body[:200].decode(errors="replace").strip()
             fault = Fault("", f"{self.url} answered {status}: {text!r}")
+            if 300 <= status < 400 and (to := received.header("location")):
+                fault = Fault("", f"{self.url} redirects to {to!r}. Use that server's URL.")
         wait = seconds_until(received.header("retry-after"))
         return BY_STATUS.get(status, Refused)(fault.message, fault.code, fault.field, status, wait)
 

@@ -13,7 +13,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from tpu_embedding_client import Client, ConnectionFailed, TimedOut, TooLarge
+from tpu_embedding_client import Client, ConnectionFailed, Refused, TimedOut, TooLarge
 
 from tests.support.server import Server
 
@@ -53,6 +53,12 @@ def test_a_loosely_written_reply_is_read(scripted, reply):
 def test_an_interim_reply_is_passed_over(scripted):
     client, _ = scripted([b"HTTP/1.1 103 Early Hints\r\nContent-Length: 0\r\n\r\n" + PLAIN, PLAIN])
     assert [client.metrics() for _ in range(2)] == ["ok"] * 2
+
+
+def test_a_redirect_is_named_and_not_followed(scripted):
+    client, _ = scripted([PLAIN.replace(b"200 OK", b"308 Moved\r\nLocation: /moved/metrics")])
+    with pytest.raises(Refused, match="redirects to '/moved/metrics'"):
+        client.metrics()
 
 
 @pytest.mark.parametrize("more", [PLAIN.replace(b"ok", b"no"), b"junk"])
