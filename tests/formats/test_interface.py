@@ -1,6 +1,8 @@
 """What holds for every format: parts, key types, limits and start-up."""
 
+import codecs
 import gzip
+from functools import partial
 
 import pytest
 
@@ -126,6 +128,19 @@ def test_bytes_that_are_not_text_are_named_with_their_line(files, tiny_blocks, e
     saved = ("é,1\r\n" * 100).encode(encoding) + fault + "a,1\r\n".encode(encoding)
     expected = f"Line 101 is not {encoding} text (it has the bytes {fault.hex(' ')})"
     assert expected in files.refusal("csv", saved, encoding=encoding)
+
+
+def test_a_file_in_another_encoding_is_not_decoded_a_byte_at_a_time(files):
+    faults, name = [], "app.formats.mark_faults"
+    refusal = partial(files.refusal, "word2vec", ("я" * 99 + " 1\n").encode("cp1251") * 20_000)
+    assert "Line 1 is not utf-8 text (it has the bytes ff)" in refusal()
+    mark = codecs.lookup_error(name)
+    codecs.register_error(name, lambda fault: faults.append(None) or mark(fault))
+    try:
+        refusal()
+    finally:
+        codecs.register_error(name, mark)
+    assert 0 < len(faults) < 10
 
 
 def test_an_endless_line_is_refused(files):

@@ -113,7 +113,9 @@ def _mark_faults(fault: UnicodeError) -> tuple[str, int]:
     """As `surrogateescape`, but for any byte. A decoder's own error does not tell the line."""
     assert isinstance(fault, UnicodeDecodeError)
     culprit = fault.object[fault.start : fault.end]
-    return "".join(chr(0xDC00 + byte) for byte in culprit), fault.end
+    marks = "".join(chr(0xDC00 + byte) for byte in culprit[:8])
+    # Newlines stand for the rest and end the block. A call for each bad byte would hold the GIL.
+    return marks + "\n" * (len(fault.object) - fault.end), len(fault.object)
 
 
 codecs.register_error(_MARK_FAULTS, _mark_faults)
