@@ -56,6 +56,11 @@ def test_an_open_quote_does_not_take_the_rest_of_the_file_into_memory(files, mon
     assert "Line 2 opens a double quote" in files.refusal("csv", text)
 
 
+def test_a_cell_past_the_csv_modules_limit_is_refused(files):
+    text = '"' + "x" * ((4 << 20) - 9) + "\n" + "x" * ((5 << 20) - 9) + '",1\n'
+    assert "Line 1 opens a double quote" in files.refusal("csv", text)
+
+
 @pytest.mark.parametrize("row", ['"a",{}\n', 'a,"[{}]"\n'])
 def test_the_widest_table_may_have_quotes(files, row):
     values = random_floats(1, MAX_DIM)

@@ -123,10 +123,10 @@ def _cut_even(block: bytes, separator: str, line: int) -> _Cut | None:
     ends = newlines[last_lines] + 1
     has_text = np.diff(ends, prepend=0) > 1
     first = block[: ends[has_text.argmax()]].decode().strip("\n")
-    names = list(map(str, range(len(next(csv.reader([first], delimiter=separator))))))
-    if not 0 < len(names) <= _MOST_COLUMNS:
-        return None
     try:
+        names = list(map(str, range(len(next(csv.reader([first], delimiter=separator))))))
+        if not 0 < len(names) <= _MOST_COLUMNS:
+            return None
         table = pyarrow.csv.read_csv(
             pa.BufferReader(b"\n" + block[: ends[-1]]),  # Or it would drop a key's leading U+FEFF.
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 30),
@@ -135,7 +135,7 @@ def _cut_even(block: bytes, separator: str, line: int) -> _Cut | None:
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
         )
-    except pa.ArrowInvalid:
+    except (csv.Error, pa.ArrowInvalid):
         return None
     (batch,) = table.combine_chunks().to_batches()
     by_row = np.add.outer(np.arange(len(batch)), np.arange(len(names)) * len(batch))
