@@ -11,14 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from threading import Event
+from typing import TypeVar
 from weakref import WeakSet
 
 import pycurl
 
 from .endpoint import Endpoint
-from .errors import TimedOut
+from .errors import ConnectionFailed, TimedOut
 from .steps import Received, Request
 from .transfer import Transfer
+
+Multi = TypeVar("Multi", pycurl.CurlMulti, pycurl.AsyncCurlMulti)
 
 _MOST_ASYNC_CALLS = 100
 _SELECTABLE_FILES = 1024
@@ -35,6 +38,13 @@ def _leave_sockets_to_parent() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_leave_sockets_to_parent)
+
+
+def _new(kind: type[Multi]) -> Multi:
+    try:
+        return kind()
+    except pycurl.error:  # A multi opens files of its own, and pycurl does not say what failed.
+        raise ConnectionFailed("libcurl could not start. Too many files may be open.") from None
 
 
 class Connections:
@@ -70,7 +80,8 @@ class _Connection:
     """It runs libcurl a step at a time, since `Curl.perform` would not return for Ctrl-C."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._transfer, self._multi, self.pid = Transfer(endpoint), pycurl.CurlMulti(), os.getpid()
+        self._transfer, self.pid = Transfer(endpoint), os.getpid()
+        self._multi = _new(pycurl.CurlMulti)
         self._multi.setopt(pycurl.M_MAXCONNECTS, 1)  # An upload's replaces the one that was kept.
         _socket_owners.add(self._multi)
 
@@ -166,7 +177,7 @@ class AsyncConnections:
 
     async def _on_the_loop(self, request: Request) -> Received:
         if not self._multi:
-            self._multi = pycurl.AsyncCurlMulti()
+            self._multi = _new(pycurl.AsyncCurlMulti)
             self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_ASYNC_CALLS)
             _socket_owners.add(self._multi)
         transfer = self._idle.pop() if self._idle else Transfer(self._endpoint)

@@ -169,6 +169,18 @@ def test_a_process_with_many_open_files(connect, server, engine, tmp_path):
         assert (late.lookup(engine, "t", np.arange(50_000)) == 1).all()
 
 
+def test_a_process_that_can_open_no_file(connect, server):
+    assert connect(server.url).live()  # The event loop and all modules are now loaded.
+    client, limits = connect(server.url, retries=0), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        with pytest.raises(ConnectionFailed, match="files"):
+            client.live()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert client.live()
+
+
 @pytest.mark.parametrize("raised", [KeyboardInterrupt, LookupError])
 def test_a_signal_ends_a_wait_that_has_no_limit(raised):
     def handler(*_):
