@@ -60,7 +60,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     path = quoted(request.scope["path"])
     if error.status_code != 405:
-        raise NotFound("route_not_found", f"There is no route {path}. /docs lists them.")
+        message = f"There is no route {path}. /docs lists them, and /console shows the tables."
+        raise NotFound("route_not_found", message)
     allowed = sorted(
         method
         for method in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")

@@ -83,7 +83,7 @@ class Operations:
 
     def run(self, work: Callable[[Task], Result], task: Task | None = None) -> Future[Result]:
         if not self._places.acquire(blocking=False):
-            message = "Too many imports, exports, snapshots and restores are waiting. Retry later."
+            message = "Too much long work is waiting, such as imports and exports. Retry later."
             raise Overloaded("queue_full", message)
 
         def run() -> Result:

@@ -73,7 +73,7 @@ def test_an_engine_deleted_under_readers_is_freed_after_the_last_once(
 
 
 def test_a_search_passes_a_turnstile_that_stays_held(driver, monkeypatch):
-    monkeypatch.setattr("tpu.engine.search._TURNSTILE_SECONDS", 0.01)
+    monkeypatch.setattr("tpu.engine.catalog._TURNSTILE_SECONDS", 0.01)
     driver.create(dim=2)
     driver.upsert([1], [[1, 2]])
     with ThreadPoolExecutor() as threads, driver.catalog.search_turnstile:

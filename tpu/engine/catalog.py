@@ -13,6 +13,9 @@ from tpu.node import Node
 from tpu.runtime.resource_manager import ResourceManager
 from tpu.runtime.rwlock import ReadWriteLock
 
+# The turnstile is only for fairness, and its holder may be waiting for a journal that is away.
+_TURNSTILE_SECONDS = 5.0
+
 
 class ApplyFailed(Exception):
     """A committed change is in memory in part. Only a restart helps."""
@@ -73,6 +76,13 @@ class Catalog:
             message = f"There is no engine or alias {quoted(name)}. GET /v1/engines lists them."
             raise NotFound("engine_not_found", message, field)
         return engine
+
+    def retain_for_scan(self, name: str) -> EngineState:
+        """For a search or a sample, whose caller holds no lock and releases the state."""
+        if self.search_turnstile.acquire(timeout=_TURNSTILE_SECONDS):
+            self.search_turnstile.release()
+        with self.lock.reading():
+            return self.resolve(name).retain()
 
     def states(self) -> list[EngineState]:
         return [state for name in self.engines.names() if (state := self.engines.peek(name))]

@@ -18,8 +18,6 @@ from tpu.errors import TooLarge
 _PIECE_BYTES = 1 << 20
 # Past this share of the slots, one pass over them all costs less than drawing.
 _MOST_DRAWN_SHARE = 1 / 50
-# As for a search: its holder may be waiting for a journal that is away.
-_TURNSTILE_SECONDS = 5.0
 
 
 class Spread(NamedTuple):
@@ -68,11 +66,8 @@ def sampled(catalog: Catalog, engine: str, name: str, size: int, limit: int) -> 
     with ExitStack() as held:
         # Not under `paused`, which the writer holds while it waits for a search of any table.
         while True:
-            if catalog.search_turnstile.acquire(timeout=_TURNSTILE_SECONDS):
-                catalog.search_turnstile.release()
-            with catalog.lock.reading():
-                state = catalog.resolve(engine)
-                table = held.enter_context(state.table(name).retain())
+            state = held.enter_context(catalog.retain_for_scan(engine))
+            table = state.table(name)
             held.enter_context(table.store.scan_gate.reading())
             with catalog.lock.reading():
                 if catalog.resolve(engine) is state:

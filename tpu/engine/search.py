@@ -23,8 +23,6 @@ Metric: TypeAlias = Literal["dot", "cosine"]
 
 _CANDIDATES_AT_ONCE = 1 << 20
 _QUERIES_AT_ONCE = 1024
-# The turnstile is only for fairness, and its holder may be waiting for a journal that is away.
-_TURNSTILE_SECONDS = 5.0
 _NO_RESULTS = np.empty(0, np.float32), np.empty(0, np.int32)
 
 
@@ -58,11 +56,7 @@ class Hits(NamedTuple):
 
 def search(catalog: Catalog, name: str, bind: Callable[[EngineState], Search]) -> Hits:
     while True:
-        if catalog.search_turnstile.acquire(timeout=_TURNSTILE_SECONDS):
-            catalog.search_turnstile.release()
-        with catalog.lock.reading():
-            engine = catalog.resolve(name).retain()
-        with engine:
+        with catalog.retain_for_scan(name) as engine:
             request = bind(engine)
             table, queries = request.table, request.queries
             with ExitStack() as scanning, ExitStack() as selecting:
