@@ -215,5 +215,8 @@ class Node(Versioned):
     process_count: int
     compilations: int
     """Programs compiled, or loaded from the cache, since the start."""
+    host_memory_used_bytes: int
+    """By host tables and all keys."""
+    host_memory_limit_bytes: int
     devices: list[Device]
     resources: list[Resource]

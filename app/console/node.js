@@ -1,4 +1,4 @@
-// The node's state, and each chip's memory.
+// The node's state, and the memory of its host and each chip.
 
 import { SERVER } from "./api.js";
 import { byId, el, muted, put, terms } from "./dom.js";
@@ -22,6 +22,7 @@ export function showNode(node) {
     ["Behind by", behind > 0 && `${count(behind)} (${duration(node.lag_seconds)})`],
     ["Tables", bytes(node.resources.reduce((sum, resource) => sum + resource.bytes, 0))],
   ]);
+  const host = meter("Host", "the host", node.host_memory_used_bytes, node.host_memory_limit_bytes);
   const probe = el("a", { href: `${SERVER}/readyz` }, "/readyz");
   const content = el(
     "div",
@@ -29,7 +30,7 @@ export function showNode(node) {
     el("h2", {}, "Node"),
     node.state !== "ready" && muted(`It is ${node.state}. See `, probe, " and the server's log."),
     el("dl", { class: "pairs" }, facts),
-    el("ul", { class: "chips", "aria-label": "Memory of each chip" }, node.devices.map(chip)),
+    el("ul", { class: "chips", "aria-label": "Memory" }, host, node.devices.map(chip)),
   );
   byId("node").hidden = false;
   // Left alone while it reads the same, so that a selection or a reader's place survives a poll.
@@ -38,14 +39,19 @@ export function showNode(node) {
 }
 
 function chip(device, at) {
-  const { memory_used_bytes: used, memory_limit_bytes: limit } = device;
+  const name = [`Chip ${at} `, el("span", { class: "muted" }, device.kind)];
+  const item = meter(name, `chip ${at}`, device.memory_used_bytes, device.memory_limit_bytes);
+  if (!device.healthy) item.append(el("strong", { class: "bad" }, "Unhealthy. Restart the server."));
+  return item;
+}
+
+function meter(name, spoken, used, limit) {
   const range = { value: used, max: limit, high: 0.9 * limit, optimum: 0 };
   return el(
     "li",
     {},
-    el("span", {}, `Chip ${at} `, el("span", { class: "muted" }, device.kind)),
+    el("span", {}, name),
     el("span", { class: "muted" }, `${bytes(used)} of ${bytes(limit)}`),
-    el("meter", { ...range, "aria-label": `Memory of chip ${at}` }),
-    !device.healthy && el("strong", { class: "bad" }, "Unhealthy. Restart the server."),
+    el("meter", { ...range, "aria-label": `Memory of ${spoken}` }),
   );
 }

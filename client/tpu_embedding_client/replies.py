@@ -176,5 +176,7 @@ class Node(Versioned, frozen=True):
     process_id: int
     process_count: int
     compilations: int
+    host_memory_used_bytes: int
+    host_memory_limit_bytes: int
     devices: list[Device]
     resources: list[Resource]

@@ -56,6 +56,8 @@ async def get_node(call: ReadCall) -> Response:
         "process_id": node.process_id,
         "process_count": node.process_count,
         "compilations": node.compilations,
+        "host_memory_used_bytes": node.host.memory.used_bytes,
+        "host_memory_limit_bytes": node.host.memory.limit_bytes,
         "devices": [asdict(chip) for chip in node.chips()],
         "resources": [status._asdict() for status in service.catalog.engines.statuses()],
     }

@@ -128,8 +128,11 @@ def test_the_node_and_the_catalog(console, server):
     expect(console["h1"]).to_have_text("constructor / valueOf")
     expect(console["#state"]).to_have_text("ready")
     meters = console["meter"].evaluate_all("all => all.map(meter => [meter.value, meter.max])")
-    chips = server.call("GET", "/v1/node")["devices"]
-    assert meters == [[chip["memory_used_bytes"], chip["memory_limit_bytes"]] for chip in chips]
+    node = server.call("GET", "/v1/node")
+    host = [node["host_memory_used_bytes"], node["host_memory_limit_bytes"]]
+    chips = [[chip["memory_used_bytes"], chip["memory_limit_bytes"]] for chip in node["devices"]]
+    assert meters == [host, *chips]
+    assert host[0] > 0
 
     expect(console["#engines"]).to_contain_text("more. Filter by name")
     console["#filter"].fill("tostr")
