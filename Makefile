@@ -7,8 +7,11 @@ BIN := .venv/bin
 run: .venv/.ready  ## Start the server on 127.0.0.1:8080. Pass flags as ARGS="--port 9000".
 	$(BIN)/tpu-embed serve $(ARGS)
 
+# The import compiles the kernels once, where each worker would. Tests often wait, so three
+# workers fill two cores.
 test: .venv/.ready  ## The tests that need no outside program.
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -c "import app.server"
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/.ready
 	$(BIN)/ruff check .
