@@ -1,13 +1,19 @@
 """Prometheus metrics. No label holds a caller's text, so no caller can multiply the series."""
 
 import time
-from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client import (
+    CollectorRegistry,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from app.api.flow.crowd import Crowd
@@ -15,6 +21,7 @@ from app.service import Service
 from tpu.node import Node
 
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_LOOKUPS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 CHIP_HEALTH = {
     "healthy": "0 once a command has failed or passed its deadline.",
     "heartbeat_age_seconds": "Since the chip last finished a command.",
@@ -31,43 +38,32 @@ _FROM_ZERO = [
 ]
 
 
-class Histogram:
-    """For one thread to observe. The library's own takes two locks, which a lookup would feel."""
-
-    def __init__(self, bounds: Sequence[float] = _SECONDS) -> None:
-        self._bounds = bounds
-        self._counts = [0] * (len(bounds) + 1)
-        self._sum = 0.0
-
-    def observe(self, value: float) -> None:
-        self._counts[bisect_left(self._bounds, value)] += 1
-        self._sum += value
-
-    def add_to(self, family: HistogramMetricFamily, *labels: str) -> HistogramMetricFamily:
-        bounds = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
-        family.add_metric(
-            labels, list(zip(bounds, accumulate(self._counts), strict=True)), self._sum
-        )
-        return family
-
-
 class Metrics(Collector):
     def __init__(self, service: Service, crowd: Crowd) -> None:
-        self.commit_seconds = Histogram()
-        self.batch_lookups = Histogram((1, 2, 4, 8, 16, 32, 64, 128, 256))
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        histogram = partial(Histogram, registry=self._registry, buckets=_SECONDS)
+        self.commit_seconds = histogram(
+            "embed_commit_duration_seconds", "To make one change durable."
+        )
+        self.batch_lookups = histogram(
+            "embed_batch_lookups", "Lookups in one device batch.", buckets=_LOOKUPS
+        )
+        by_route = histogram(
+            "embed_request_duration_seconds", "From the headers to the reply.", ["route"]
+        )
+        self._seconds_of = cache(by_route.labels)
         self.templated_lookups = 0
         self._service, self._crowd = service, crowd
         self._requests: dict[tuple[str, int], int] = defaultdict(int)
         self._requests.update(dict.fromkeys(_FROM_ZERO, 0))
-        self._request_seconds: dict[str, Histogram] = defaultdict(Histogram)
         self._keys = self._missing_keys = 0
-        self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests[route, status] += 1
-        self._request_seconds[route].observe(seconds)
+        self._seconds_of(route).observe(seconds)
 
     def count_keys(self, keys: int, missing: int) -> None:
         self._keys += keys
@@ -87,19 +83,10 @@ class Metrics(Collector):
         for (route, status), count in self._requests.items():
             requests.add_metric([route, str(status)], count)
         yield requests
-        seconds = HistogramMetricFamily(
-            "embed_request_duration_seconds", "From the headers to the reply.", labels=["route"]
-        )
-        for route, histogram in self._request_seconds.items():
-            histogram.add_to(seconds, route)
-        yield seconds
         yield CounterMetricFamily("embed_lookup_keys", "Keys looked up.", self._keys)
         yield CounterMetricFamily("embed_missing_keys", "Those with no row.", self._missing_keys)
         templated = self.templated_lookups
         yield CounterMetricFamily("embed_templated_lookups", "Served by one kernel.", templated)
-        yield self.batch_lookups.add_to(
-            HistogramMetricFamily("embed_batch_lookups", "Lookups in one device batch.")
-        )
         crowd = self._crowd
         yield GaugeMetricFamily("embed_connections", "Open.", len(crowd.open))
         yield GaugeMetricFamily("embed_connections_limit", "Their limit.", crowd.most)
@@ -127,9 +114,6 @@ class Metrics(Collector):
 
     def _durability(self) -> Iterator[Metric]:
         store = self._service.store
-        yield self.commit_seconds.add_to(
-            HistogramMetricFamily("embed_commit_duration_seconds", "To make one change durable.")
-        )
         for name, description, value in (
             ("version", "The last change applied.", store.catalog.version),
             ("journal_version", "The last change known of.", store.follower.journal_version),

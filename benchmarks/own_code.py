@@ -1,8 +1,9 @@
 """What hand-written code buys: the server with one part left to libraries."""
 
-import json
 import sys
 from functools import partial
+
+import msgspec
 
 from benchmarks import lookups, stalls
 from benchmarks.harness import servers
@@ -29,7 +30,7 @@ def rates():
             ("1 key", lookups.lookups(1), partial(lookups.single_gets, redis.port), ">= 0.55x"),
             ("100 keys", lookups.lookups(100), lookups.rate_of(replay, redis.port, mgets), ">= 4x"),
         )
-        for part in ("the shortcut", "templates", "own counters"):
+        for part in ("the shortcut", "templates"):
             with server_without(part) as server:
                 lookups.load_numbers(server, rows)
                 for work, ours, theirs, target in cases:
@@ -43,17 +44,28 @@ def waits():
         with stalls.probing(server, "Without scans, beside the refused bodies"):
             for heavy in stalls.refused_bodies():
                 stalls.send(server, heavy._replace(status=4))
-    with server_without("own packing", pinned=False) as server:
-        server.call("PUT", "/v1/engines/heavy", {"tables": stalls.TABLES})
-        heavy = next(one for one in stalls.accepted_bodies() if "450k" in one.name)
-        for _ in range(3):
-            with stalls.probing(server, "Without own packing, beside 450k rows"):
-                stalls.send(server, heavy)
+
+
+def large_step():
+    """Its change holds the rows and their two moments: 346 MB."""
+    adam = {"dim": 64, "optimizer": {"type": "adam", "learning_rate": 0.1}}
+    part = {"t": {"keys": list(range(450_000)), "values": [[1] * 64] * 450_000}}
+    heavy = stalls.Heavy("", 200, msgspec.json.encode({"gradients": part}))
+    with (
+        server_without("own packing", pinned=False) as without,
+        servers.embed_server(pinned=False) as whole,
+    ):
+        for _ in range(5):
+            for name, server in (("Without", without), ("With", whole)):
+                server.call("PUT", "/v1/engines/heavy", {"tables": {"t": adam}})
+                servers.settle(without.process.pid, whole.process.pid)
+                with stalls.probing(server, f"{name} own packing, beside a step of 450k rows"):
+                    stalls.send(server, heavy)
 
 
 def long_key():
     keys = [f"k{key:040}" for key in range(1_000_000)] + ["x" * 2000]
-    body = json.dumps({"features": {"words": {"keys": keys}}}).encode()
+    body = msgspec.json.encode({"features": {"words": {"keys": keys}}})
     heavy = stalls.Heavy("", 413, body, path="/v1/engines/heavy/lookup")
     with server_without("keys read in place") as without, servers.embed_server() as whole:
         for server in (without, whole):
@@ -66,4 +78,5 @@ def long_key():
 if __name__ == "__main__":
     rates()
     waits()
+    large_step()
     long_key()

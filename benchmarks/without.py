@@ -3,11 +3,10 @@
 import sys
 
 import numpy as np
-import prometheus_client
 import safetensors.numpy
 
 import app.server  # noqa: F401
-from app import cli, metrics
+from app import cli
 from app.api.bodies import arrays, decoding, encodings
 from app.api.connections.shortcut import Shortcut
 from app.api.reads.templates.shelves import Shelves
@@ -16,14 +15,6 @@ from app.store.encoding import rows
 
 def decline(*_):
     return None
-
-
-def count_with_library():
-    requests = prometheus_client.Counter("requests", "")
-    seconds = prometheus_client.Histogram("seconds", "", buckets=metrics._SECONDS)
-    keys, missing = (prometheus_client.Counter(name, "") for name in ("keys", "missing"))
-    metrics.Metrics.count_request = lambda _, __, ___, took: (requests.inc(), seconds.observe(took))
-    metrics.Metrics.count_keys = lambda _, count, absent: (keys.inc(count), missing.inc(absent))
 
 
 def pack_with_library(tensors):
@@ -40,8 +31,6 @@ match sys.argv.pop(1):
         arrays.keys_in_place = decline
     case "scans":
         decoding.WHOLE_BYTES = encodings.PIECE_BYTES = 1 << 40
-    case "own counters":
-        count_with_library()
     case "own packing":
         rows.pack = pack_with_library
     case part:
