@@ -28,7 +28,7 @@ lock:  ## After a change to the dependencies in pyproject.toml. Needs uv.
 
 .venv/.ready: requirements.txt pyproject.toml client/pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile -r requirements.txt -e . -e client
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -e . -e client
 	touch $@
 
 # The same, with the peers that tests and benchmarks compare against.
